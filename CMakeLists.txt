@@ -23,9 +23,11 @@ endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
 include(cmake/torch.cmake)
+include(cmake/unity.cmake)
 
 # GCC's guess at uninitialised reads misfires on c10's SmallVector.
 add_compile_options(-Wall -Wextra $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -fno-semantic-interposition)
+add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 if(MARKSTEP_SANITIZE)
   add_compile_options(-fsanitize=${MARKSTEP_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   add_link_options(-fsanitize=${MARKSTEP_SANITIZE})
@@ -33,8 +35,10 @@ endif()
 
 # The engine. It links no Python.
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS
-  src/support/*.cpp src/graph/*.cpp src/compiler/*.cpp src/runtime/*.cpp src/cpu/*.cpp)
+  src/support/*.cpp src/graph/*.cpp src/compiler/*.cpp src/runtime/*.cpp src/cpu/*.cpp
+  src/collectives/*.cpp)
 add_library(markstep SHARED ${engine_sources})
+compile_by_folder(markstep)
 target_include_directories(markstep PUBLIC src)
 target_link_libraries(markstep PUBLIC torch Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(markstep PRIVATE LINKER:-Bsymbolic-functions)
@@ -45,11 +49,14 @@ include(cmake/kernels.cmake)
 # PyTorch's xla device, on the engine.
 file(GLOB_RECURSE bridge_sources CONFIGURE_DEPENDS src/bridge/*.cpp)
 add_library(markstep_bridge SHARED ${bridge_sources})
+compile_by_folder(markstep_bridge)
 target_link_libraries(markstep_bridge PUBLIC markstep)
 target_link_options(markstep_bridge PRIVATE LINKER:-Bsymbolic-functions)
 install(TARGETS markstep_bridge LIBRARY DESTINATION markstep)
 
-Python_add_library(_engine MODULE WITH_SOABI src/python/engine.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
+Python_add_library(_engine MODULE WITH_SOABI ${binding_sources})
+compile_by_folder(_engine)
 target_link_libraries(_engine PRIVATE markstep_bridge)
 set_target_properties(_engine PROPERTIES CXX_VISIBILITY_PRESET hidden)
 install(TARGETS _engine LIBRARY DESTINATION markstep)

@@ -1,6 +1,8 @@
 """The engine. Import `torch` first; importing this registers the `xla` device with it."""
 
-from typing import Literal
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Literal, TypeAlias
 
 def device_count() -> int: ...
 def default_device() -> int:
@@ -65,3 +67,68 @@ def take_kernel_times() -> list[tuple[str, int, float, float, float]]:
 
     Only programs that were compiled under `MARKSTEP_KERNEL_TIMES=1` count.
     """
+
+def is_execution_allowed() -> bool: ...
+
+class Group:
+    """One replica's end of the link to the others, over a Gloo group and a store."""
+
+    def __init__(self, gloo: object, store: object, timeout: timedelta) -> None: ...
+    def set_timeout(self, timeout: timedelta) -> None: ...
+    def share(self, name: str, payload: bytes) -> list[bytes]:
+        """Gives every rank's payload. The device must have finished its collectives."""
+
+    def leave(self, reason: str) -> None:
+        """Waits until the others have left too, or have been told `rank N <reason>`."""
+
+    def close(self, reason: str) -> None:
+        """Fails all collectives at once, here and on the others."""
+
+def join(device: int, group: Group | None) -> None:
+    """Makes the device a replica, or ends that."""
+
+def submit_transfers(device: int) -> None:
+    """Submits the pending work if it holds a collective."""
+
+def release_host_threads() -> None:
+    """Ends OpenMP's threads, for which a forked child would wait for ever."""
+
+class Scope:
+    """Names the ops that this thread records from now until `end`."""
+
+    def __init__(self, name: str) -> None: ...
+    def end(self, kind: str, detail: str) -> None:
+        """Also makes it an event of this kind, if a capture runs."""
+
+# Kind, name, thread id, start and duration in ns; scope, source line and op; detail; operations,
+# bytes moved and bytes held.
+_Event: TypeAlias = tuple[str, str, int, int, int, str, str, str, str, float, float, int]
+
+def event_time() -> int:
+    """Nanoseconds since the epoch, on the events' clock."""
+
+def is_capturing() -> bool: ...
+def start_capture(most_bytes: int) -> bool:
+    """False if a capture runs already."""
+
+def stop_capture() -> tuple[list[_Event], dict[int, str], int]:
+    """The events, the names of the engine's threads, and how many events had no room."""
+
+def set_library_paths(paths: list[str]) -> None:
+    """A source line is the innermost whose file's name starts with none of these."""
+
+def keep_places(always: bool) -> None:
+    """Keeps each op's scope and source line outside captures too."""
+
+def observe(
+    callback: Callable[[str, int, bool, bool, int, int, tuple[int, ...]], None] | None,
+    wants_graphs: bool,
+) -> None:
+    """Calls back after each submission, on the submitting thread.
+
+    It gets the graph's text and hash, whether it was compiled, whether in eager mode, the counts of
+    inputs and outputs, and the bytes of inputs, outputs, reused inputs, temporaries and program.
+    """
+
+def check_finite(checks: bool) -> None:
+    """Sets what `MARKSTEP_CHECK_FINITE` sets at import."""

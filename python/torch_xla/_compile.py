@@ -36,7 +36,7 @@ class _GraphLimit:
 @contextmanager
 def _own_step(full_graph: bool, limit: _GraphLimit) -> Iterator[None]:
     with eager_mode_context(False):
-        was_allowed = engine.allow_execution(True)
+        was_allowed = engine.is_execution_allowed()
         try:
             # Inside another function's full graph, this one is just a part of it.
             if was_allowed:

@@ -11,6 +11,8 @@ thread_local bool is_allowed = true;
 
 bool allow_execution(bool allowed) { return std::exchange(is_allowed, allowed); }
 
+bool is_execution_allowed() { return is_allowed; }
+
 void require_execution_allowed() {
   MS_REQUIRE(is_allowed, "Unexpected execution happens inside the compiled function, exiting");
 }

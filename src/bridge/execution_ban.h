@@ -9,6 +9,7 @@ namespace markstep::bridge {
 
 // Returns the old setting.
 bool allow_execution(bool allowed);
+bool is_execution_allowed();
 void require_execution_allowed();
 // Reading what is already submitted runs nothing new.
 void require_readable(const c10::Storage& storage);

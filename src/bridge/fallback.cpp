@@ -5,11 +5,11 @@
 #include <cstring>
 #include <unordered_map>
 
-#include "bridge/call_digest.h"
 #include "bridge/captured_call.h"
 #include "bridge/execution_ban.h"
 #include "bridge/refusals.h"
 #include "bridge/storage.h"
+#include "bridge/watch.h"
 #include "runtime/aten_node.h"
 #include "runtime/devices.h"
 #include "support/fork.h"
@@ -119,6 +119,7 @@ class ImmediateRun {
   Stack run() {
     {
       const PlainDispatch plain;
+      const Span span("at once", call_.op.schema().name(), current_place());
       run_ = call_.run(host_);
     }
     take_writes();
@@ -242,12 +243,9 @@ Stack record(const CapturedCall& captured, const std::shared_ptr<const AtenCall>
   return make_returns(*call, arguments, storages);
 }
 
-}  // namespace
-
-void run_on_aten(const c10::OperatorHandle& op, Stack* stack) {
+void record_or_run(const c10::OperatorHandle& op, Stack* stack) {
   const AtenFacts& facts = AtenFacts::of(op);
   facts.calls->add();
-  note_call(op, *stack);
   const Arguments arguments = torch::jit::last(*stack, facts.is_written.size());
   CapturedCall captured(op, facts, arguments);
   Stack returns;
@@ -261,6 +259,13 @@ void run_on_aten(const c10::OperatorHandle& op, Stack* stack) {
   torch::jit::drop(*stack, arguments.size());
   std::ranges::move(returns, std::back_inserter(*stack));
   publish_shared_storages();
+}
+
+}  // namespace
+
+void run_on_aten(const c10::OperatorHandle& op, Stack* stack) {
+  watch(op.schema().name(), *stack, op.schema().arguments().size(),
+        [&] { record_or_run(op, stack); });
 }
 
 }  // namespace markstep::bridge

@@ -3,16 +3,17 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
-#include "bridge/call_digest.h"
 #include "bridge/fallback.h"
 #include "bridge/lowering.h"
 #include "bridge/random_stream.h"
 #include "bridge/registration.h"
 #include "bridge/storage.h"
 #include "bridge/transfers.h"
+#include "bridge/watch.h"
 #include "bridge/widened.h"
 #include "runtime/devices.h"
 #include "support/metrics.h"
+#include "support/switches.h"
 
 namespace markstep::bridge {
 namespace {
@@ -30,8 +31,12 @@ class LoweredKernel final : public c10::OperatorKernel {
         recorded_(counter("xla" + op.schema().name().substr(op.schema().name().find(':')))) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
+    watch(op.schema().name(), *stack, arity_, [&] { run(op, stack); });
+  }
+
+ private:
+  void run(const c10::OperatorHandle& op, Stack* stack) {
     if (is_copy_ && copy_between_devices(*stack)) return publish_shared_storages();
-    note_call(op, *stack);
     if (widening_ != Widening::kNever && run_widened(op, widening_, *stack)) return;
     try {
       if (!Call::run(lowering_, *stack, arity_)) return run_on_aten(op, stack);
@@ -42,7 +47,6 @@ class LoweredKernel final : public c10::OperatorKernel {
     publish_shared_storages();
   }
 
- private:
   Lowering lowering_;
   size_t arity_;
   bool is_copy_;
@@ -84,6 +88,12 @@ torch::Library& library(const char* space, c10::DispatchKey key) {
   return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
 }
 
+torch::Library& own_library() {
+  static auto* const kLibrary =
+      new torch::Library(torch::Library::DEF, "markstep", std::nullopt, __FILE__, __LINE__);
+  return *kLibrary;
+}
+
 void install() {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -92,6 +102,8 @@ void install() {
     register_generators();
     register_queries();
     register_replay();
+    register_collectives();
+    check_finite(switches::kCheckFinite.enabled());
     library("_", c10::DispatchKey::XLA)
         .fallback(torch::CppFunction::makeFromBoxedFunction<run_on_aten>());
     torch::Library& device = library("aten", c10::DispatchKey::XLA);

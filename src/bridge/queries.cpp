@@ -2,8 +2,8 @@
 
 #include "bridge/registration.h"
 #include "bridge/storage.h"
-#include "compiler/rewriter.h"
 #include "graph/print.h"
+#include "graph/rewriter.h"
 
 namespace markstep::bridge {
 namespace {
@@ -45,29 +45,30 @@ at::Tensor share_with_device(const at::Tensor& tensor, int64_t device_index) {
 // The recorded work that the tensors' storages depend on.
 std::string pending_graph(at::TensorList tensors) {
   Graph graph;
+  NodePlaces places;
   if (tensors.empty()) return to_string(graph);
   Device& device = owner(tensors[0]);
   device.record([&](Trace& trace) {
     graph = trace.graph();
+    places = trace.places();
     for (const at::Tensor& tensor : tensors) {
       MS_REQUIRE(&owner(tensor) == &device, "the tensors of one graph must be on one device");
       const ValueId pending = storage_ref(tensor.storage()).contents->pending;
       if (pending != kNoValue) graph.add_output({pending});
     }
   });
-  return to_string(without_dead_nodes(graph));
+  return to_string(without_dead_nodes(graph), places);
 }
 
 }  // namespace
 
 void register_queries() {
-  auto* library =
-      new torch::Library(torch::Library::DEF, "markstep", std::nullopt, __FILE__, __LINE__);
-  library->def("_is_pending", is_pending);
-  library->def("_is_spoiled", is_spoiled);
-  library->def("_share_with_host", share_with_host);
-  library->def("_share_with_device", share_with_device);
-  library->def("_pending_graph", pending_graph);
+  torch::Library& ours = own_library();
+  ours.def("_is_pending", is_pending);
+  ours.def("_is_spoiled", is_spoiled);
+  ours.def("_share_with_host", share_with_host);
+  ours.def("_share_with_device", share_with_device);
+  ours.def("_pending_graph", pending_graph);
 }
 
 }  // namespace markstep::bridge

@@ -12,6 +12,9 @@ namespace markstep::bridge {
 // Never destroyed, which would take the kernels away from tensors that outlive it.
 torch::Library& library(const char* space, c10::DispatchKey key);
 
+// `torch.ops.markstep`.
+torch::Library& own_library();
+
 void register_device_guard();
 // Of sparse, nested and quantized tensors.
 void register_refusals();
@@ -20,9 +23,10 @@ void register_tensor_ops(torch::Library& device, torch::Library& autograd);
 // Ops that PyTorch would decompose for this device otherwise than for the CPU.
 void register_composites(torch::Library& device, torch::Library& autograd);
 void register_autocast(torch::Library& autocast);
-// `torch.ops.markstep`: what the Python layer asks about tensors.
+// What the Python layer asks about tensors.
 void register_queries();
-// The same, for replaying what a function once recorded.
+// Replaying what a function once recorded.
 void register_replay();
+void register_collectives();
 
 }  // namespace markstep::bridge

@@ -6,6 +6,7 @@
 #include "bridge/random_stream.h"
 #include "bridge/registration.h"
 #include "bridge/storage.h"
+#include "bridge/watch.h"
 #include "graph/ops/views.h"
 #include "runtime/excerpt.h"
 #include "support/metrics.h"
@@ -13,7 +14,7 @@
 namespace markstep::bridge {
 namespace {
 
-using Tensors = std::vector<at::Tensor>;
+using TensorVector = std::vector<at::Tensor>;
 
 // Tensors, by the storages that they lie on.
 struct Placement {
@@ -38,8 +39,8 @@ struct Placement {
       storage_bytes.push_back(static_cast<int64_t>(storage.nbytes()));
   }
 
-  Tensors on(const std::vector<c10::Storage>& storages) const {
-    Tensors made;
+  TensorVector on(const std::vector<c10::Storage>& storages) const {
+    TensorVector made;
     made.reserve(tensors.size());
     for (const auto& [place, geometry] : tensors)
       made.push_back(tensor_on(storages[place], geometry));
@@ -52,11 +53,12 @@ struct Placement {
 class Recording {
  public:
   // Returns the stand-ins. They are pending, so that any look at a value cuts the trace.
-  Tensors begin(at::TensorList arguments) {
+  TensorVector begin(at::TensorList arguments) {
     arguments_ = {arguments, real_};
     device_index_ = real_[0].device().index();
     device_of(real_[0]).record([&](Trace& trace) {
       trace_number_ = trace.number();
+      transfer_count_ = trace.transfer_count();
       for (const auto& [place, geometry] : arguments_.tensors) {
         if (place < stand_ins_.size()) continue;
         const StorageRef real = storage_ref(real_[place]);
@@ -71,7 +73,7 @@ class Recording {
   }
 
   // Returns the results, with views of stand-ins turned into views of the arguments.
-  Tensors end(at::TensorList results) {
+  TensorVector end(at::TensorList results) {
     std::vector<c10::Storage> storages = std::move(stand_ins_);
     results_ = {results, storages};
     device_of(real_[0]).record([&](Trace& trace) {
@@ -83,7 +85,7 @@ class Recording {
         is_written_.push_back(contents.pending != kNoValue);
         if (is_written_.back()) values.push_back(contents.pending);
       }
-      if (trace.number() == trace_number_)
+      if (trace.number() == trace_number_ && trace.transfer_count() == transfer_count_)
         excerpt_ = Excerpt::cut(trace, parameters_, values, *keys_);
     });
     std::ranges::move(std::exchange(real_, {}), storages.begin());
@@ -94,7 +96,7 @@ class Recording {
   bool can_replay() const { return excerpt_.has_value(); }
 
   // Nothing if the arguments lie otherwise than the recorded ones did.
-  std::optional<Tensors> replay(at::TensorList arguments) const {
+  std::optional<TensorVector> replay(at::TensorList arguments) const {
     static Counter& replays = counter("DynamoReplay");
     std::vector<c10::Storage> storages;
     const auto is_here = [&](const at::Tensor& each) {
@@ -102,6 +104,7 @@ class Recording {
     };
     if (!std::ranges::all_of(arguments, is_here) || Placement(arguments, storages) != arguments_)
       return std::nullopt;
+    note_place("torch.compile");
     std::vector<uint64_t> keys(excerpt_->key_count());
     for (uint64_t& key : keys) key = next_random_key({}, device_index_);
     device_of(storages[0]).record([&](Trace& trace) {
@@ -133,6 +136,7 @@ class Recording {
   std::vector<c10::Storage> real_, stand_ins_;
   std::vector<ValueId> parameters_;
   uint64_t trace_number_ = 0;
+  size_t transfer_count_ = 0;
   std::shared_ptr<KeyLog> keys_;
 };
 
@@ -145,31 +149,30 @@ Recording& recording_in(const at::Tensor& handle) {
   return *recording;
 }
 
-std::tuple<at::Tensor, Tensors> begin_recording(at::TensorList arguments) {
+std::tuple<at::Tensor, TensorVector> begin_recording(at::TensorList arguments) {
   c10::DataPtr owner(nullptr, new Recording, delete_recording, c10::kCPU);
   const at::Tensor handle =
       tensor_on({c10::Storage::use_byte_size_t(), 0, std::move(owner)}, {DType::kU8, {0}, {1}});
   return {handle, recording_in(handle).begin(arguments)};
 }
 
-std::tuple<bool, Tensors> end_recording(const at::Tensor& handle, at::TensorList results) {
-  Tensors real = recording_in(handle).end(results);
+std::tuple<bool, TensorVector> end_recording(const at::Tensor& handle, at::TensorList results) {
+  TensorVector real = recording_in(handle).end(results);
   return {recording_in(handle).can_replay(), std::move(real)};
 }
 
-std::tuple<bool, Tensors> replay(const at::Tensor& handle, at::TensorList arguments) {
-  std::optional<Tensors> results = recording_in(handle).replay(arguments);
-  return {results.has_value(), std::move(results).value_or(Tensors{})};
+std::tuple<bool, TensorVector> replay(const at::Tensor& handle, at::TensorList arguments) {
+  std::optional<TensorVector> results = recording_in(handle).replay(arguments);
+  return {results.has_value(), std::move(results).value_or(TensorVector{})};
 }
 
 }  // namespace
 
 void register_replay() {
-  auto* library =
-      new torch::Library(torch::Library::FRAGMENT, "markstep", std::nullopt, __FILE__, __LINE__);
-  library->def("_begin_recording", begin_recording);
-  library->def("_end_recording", end_recording);
-  library->def("_replay", replay);
+  torch::Library& ours = own_library();
+  ours.def("_begin_recording", begin_recording);
+  ours.def("_end_recording", end_recording);
+  ours.def("_replay", replay);
 }
 
 }  // namespace markstep::bridge

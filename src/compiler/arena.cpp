@@ -42,11 +42,13 @@ void ArenaPlanner::give(int64_t offset, int64_t bytes) {
 
 void ArenaPlanner::add_gap(int64_t offset, int64_t bytes) {
   if (bytes == 0) return;
+  gap_bytes_ += bytes;
   gaps_.emplace(offset, bytes);
   by_length_.emplace(bytes, offset);
 }
 
 void ArenaPlanner::remove_gap(Gaps::iterator gap) {
+  gap_bytes_ -= gap->second;
   by_length_.erase({gap->second, gap->first});
   gaps_.erase(gap);
 }

@@ -12,6 +12,7 @@ class ArenaPlanner {
   int64_t take(int64_t bytes);
   void give(int64_t offset, int64_t bytes);
   int64_t size() const { return size_; }
+  int64_t taken() const { return size_ - gap_bytes_; }
 
  private:
   using Gaps = std::map<int64_t, int64_t>;  // Offset to length.
@@ -21,7 +22,7 @@ class ArenaPlanner {
 
   Gaps gaps_;
   std::set<std::pair<int64_t, int64_t>> by_length_;
-  int64_t size_ = 0;
+  int64_t size_ = 0, gap_bytes_ = 0;
 };
 
 }  // namespace markstep

@@ -1,9 +1,9 @@
 #include "compiler/fold.h"
 
-#include "compiler/rewriter.h"
 #include "graph/ops/convolution.h"
 #include "graph/ops/elementwise.h"
 #include "graph/ops/views.h"
+#include "graph/rewriter.h"
 
 namespace markstep {
 namespace {

@@ -67,6 +67,7 @@ class MemoryPlanner {
         plan_.homes[written] = {Home::Kind::kArena,
                                 plan_.homes[value].at + plan_.parts.at(written).offset};
       }
+      step.live_bytes = arena.taken();
       const auto release = [&](ValueId value) {
         const Life& life = lives_[value];
         if (reuses && plan_.homes[value].kind == Home::Kind::kArena && !life.has_heir &&

@@ -23,6 +23,7 @@ struct Step {
   std::vector<Overwrite> overwrites = {};
   // A result that only this step reads, and that passes through the memory of one of its writes.
   std::optional<Overwrite> staged = {};
+  int64_t live_bytes = 0;  // Of the arena, while it runs.
 };
 
 // Where a root lives while the program runs.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "compiler/rewriter.h"
 #include "graph/ops/views.h"
+#include "graph/rewriter.h"
 
 namespace markstep {
 namespace {

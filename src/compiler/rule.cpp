@@ -1,6 +1,6 @@
 #include "compiler/rule.h"
 
-#include "compiler/rewriter.h"
+#include "graph/rewriter.h"
 
 namespace markstep {
 namespace {

@@ -59,13 +59,16 @@ class Scheduler {
     int missing = 0;
     bool stays = false, done = false;
   };
-  using Entry = std::tuple<bool, NodeId, uint32_t>;
+  enum class Turn : uint8_t { kFirst, kAsRecorded, kLast };
+  using Entry = std::tuple<Turn, NodeId, uint32_t>;
 
   void offer(uint32_t index) {
     const State& state = states_[index];
     if (state.missing != 0) return;
-    const bool hurries = frees_early_ && !state.stays && state.gain > 0;
-    ready_.emplace(!hurries, state.recorded_at, index);
+    const Op& op = plan_.graph.op(state.recorded_at);
+    const bool hurries = op.is(kStarts) || (frees_early_ && !state.stays && state.gain > 0);
+    const Turn turn = op.is(kWaits) ? Turn::kLast : hurries ? Turn::kFirst : Turn::kAsRecorded;
+    ready_.emplace(turn, state.recorded_at, index);
   }
 
   void credit_last_reader(ValueId value) {

@@ -39,9 +39,7 @@ bool is_small(const Plan& plan) {
   for (const Step& step : plan.steps) {
     // What a byte costs, in multiplications. An ATen node may do much with few.
     const int64_t each = plan.graph.op(step.nodes[0]).is(kFallible) ? 64 : 2;
-    for (const auto* values : {&step.reads, &step.writes}) {
-      for (const ValueId value : *values) work += each * plan.graph.type(value).bytes();
-    }
+    work += each * bytes_of(plan, step);
     if (work > kMostMultiplications) return false;
     work += multiplications_of(plan, step);
   }

@@ -137,6 +137,7 @@ class Implementations {
 
 void add_aten(Implementations& all);
 void add_attention(Implementations& all);
+void add_collectives(Implementations& all);
 void add_indexing(Implementations& all);
 void add_movement(Implementations& all);
 void add_pooling(Implementations& all);

@@ -36,6 +36,14 @@ std::string loop_name(const Graph& graph, std::span<const NodeId> nodes) {
 
 }  // namespace
 
+int64_t bytes_of(const Plan& plan, const Step& step) {
+  int64_t total = 0;
+  for (const auto* values : {&step.reads, &step.writes}) {
+    for (const ValueId value : *values) total += plan.graph.type(value).bytes();
+  }
+  return total;
+}
+
 int64_t multiplications_of(const Plan& plan, const Step& step) {
   const std::optional<NodeId> core = StepParts(plan.graph, step).core;
   if (!core) return 0;
@@ -47,11 +55,7 @@ int64_t multiplications_of(const Plan& plan, const Step& step) {
 KernelCost cost_of(const Plan& plan, const Step& step) {
   const Graph& graph = plan.graph;
   const StepParts parts(graph, step);
-  KernelCost cost{.name = "", .calls = 1};
-  for (const auto* values : {&step.reads, &step.writes}) {
-    for (const ValueId value : *values)
-      cost.bytes += static_cast<double>(graph.type(value).bytes());
-  }
+  KernelCost cost{.name = "", .bytes = static_cast<double>(bytes_of(plan, step)), .calls = 1};
   if (!parts.core) {
     const NodeId last = step.nodes.back();
     const ValueId visited =

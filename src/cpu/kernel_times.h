@@ -20,6 +20,7 @@ struct KernelCost {
 };
 
 // Of one call, with no time.
+int64_t bytes_of(const Plan& plan, const Step& step);
 int64_t multiplications_of(const Plan& plan, const Step& step);
 KernelCost cost_of(const Plan& plan, const Step& step);
 KernelCost cost_of(const Plan& plan, std::span<const Step> sweep);

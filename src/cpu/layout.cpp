@@ -2,9 +2,9 @@
 
 #include <unordered_map>
 
-#include "compiler/rewriter.h"
 #include "cpu/implementation.h"
 #include "graph/ops/movement.h"
+#include "graph/rewriter.h"
 
 namespace markstep::cpu {
 namespace {

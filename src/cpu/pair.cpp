@@ -1,7 +1,7 @@
 #include "cpu/pair.h"
 
-#include "compiler/rewriter.h"
 #include "cpu/convolution_spec.h"
+#include "graph/rewriter.h"
 
 namespace markstep::cpu {
 namespace {

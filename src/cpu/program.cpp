@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "cpu/kernel_times.h"
+#include "cpu/kernel_events.h"
 #include "cpu/sweep.h"
 #include "graph/print.h"
+#include "support/events.h"
 #include "support/switches.h"
 
 namespace markstep::cpu {
@@ -27,34 +28,38 @@ struct BoundStep {
   Kernel kernel;
   std::vector<Binding> operands;
   std::vector<ValueId> writes;
-  std::optional<KernelCost> cost;  // While kernels are timed.
+  std::span<const Step> steps;
+  mutable std::optional<KernelCost> cost = {};  // Once something has asked for it.
 };
 
 class CpuProgram final : public Program {
  public:
   CpuProgram(Plan plan, Workshop& workshop)
-      : threads_(plan.target.threads),
-        workshop_(workshop),
-        arena_bytes_(plan.arena_bytes),
-        donated_(plan.donated),
-        first_writes_(plan.donated.size(), SIZE_MAX) {
-    const bool is_timed = switches::kKernelTimes.enabled();
-    for (const Output& output : plan.graph.outputs())
-      output_types_.push_back(plan.graph.type(output.value));
-    for (size_t first = 0, count = 0; first < plan.steps.size(); first += count) {
-      count = sweep_length(plan, first);
-      add_steps(plan, std::span(plan.steps).subspan(first, count), is_timed);
+      : plan_(std::move(plan)), workshop_(workshop), first_writes_(plan_.donated.size(), SIZE_MAX) {
+    for (const Output& output : plan_.graph.outputs())
+      output_types_.push_back(plan_.graph.type(output.value));
+    for (size_t first = 0, count = 0; first < plan_.steps.size(); first += count) {
+      count = sweep_length(plan_, first);
+      add_steps(plan_, std::span(plan_.steps).subspan(first, count));
     }
-    graph_ = std::move(plan.graph);
   }
 
   const std::vector<Type>& output_types() const override { return output_types_; }
+
+  Footprint footprint() const override {
+    Footprint found{0, plan_.arena_bytes, std::ssize(steps_) * int64_t{sizeof(BoundStep)}};
+    for (size_t index = 0; index < output_types_.size(); ++index) {
+      if (plan_.donated[index]) found.reused_bytes += output_types_[index].bytes();
+    }
+    return found;
+  }
+
   void run(Job& job) const override;
 
  private:
   class Run;
 
-  void add_steps(const Plan& plan, std::span<const Step> steps, bool is_timed) {
+  void add_steps(const Plan& plan, std::span<const Step> steps) {
     std::vector<ValueId> writes;
     for (const Step& step : steps)
       writes.insert(writes.end(), step.writes.begin(), step.writes.end());
@@ -71,10 +76,7 @@ class CpuProgram final : public Program {
       first_writes_[home.at] = std::min(first_writes_[home.at], steps_.size());
     }
     StepKernel built = build_sweep(plan, steps);
-    BoundStep bound{std::move(built.kernel),
-                    {},
-                    std::move(writes),
-                    is_timed ? std::optional(cost_of(plan, steps)) : std::nullopt};
+    BoundStep bound{std::move(built.kernel), {}, std::move(writes), steps};
     bound.operands.reserve(built.operands.size());
     for (const ValueId operand : built.operands) bound.operands.push_back(bind(plan, operand));
     steps_.push_back(std::move(bound));
@@ -105,26 +107,24 @@ class CpuProgram final : public Program {
     return binding;
   }
 
-  int threads_;
+  const Plan plan_;
   Workshop& workshop_;
-  int64_t arena_bytes_;
-  std::vector<bool> donated_;
+  const bool is_timed_ = switches::kKernelTimes.enabled();
   std::vector<size_t> first_writes_;  // The step that first writes to each output's buffer.
   std::vector<Type> output_types_;
   std::vector<Element> constants_;
   std::vector<BoundStep> steps_;
   ValueId largest_ = kNoValue;
-  Graph graph_;  // To tell what a failure spoils.
 };
 
 class CpuProgram::Run {
  public:
   Run(const CpuProgram& program, Job& job)
       : program_(program),
-        graph_(program.graph_),
+        graph_(program.plan_.graph),
         job_(job),
-        workers_(program.workshop_.workers(program.threads_)) {
-    bases_ = {program.workshop_.arena(program.arena_bytes_),
+        workers_(program.workshop_.workers(program.plan_.target.threads)) {
+    bases_ = {program.workshop_.arena(program.plan_.arena_bytes),
               reinterpret_cast<std::byte*>(job.scalars.data()),
               reinterpret_cast<std::byte*>(const_cast<Element*>(program.constants_.data()))};
     for (size_t index = 0; index < job.outputs.size(); ++index) {
@@ -164,7 +164,7 @@ class CpuProgram::Run {
   // Only if the job's own two references are the last.
   bool can_take_over(size_t output) const {
     const BufferPtr& old = job_.previous[output];
-    return program_.donated_[output] && old.use_count() == 2 && old->memory.use_count() == 1;
+    return program_.plan_.donated[output] && old.use_count() == 2 && old->memory.use_count() == 1;
   }
 
   void run_step(const BoundStep& step) {
@@ -176,9 +176,13 @@ class CpuProgram::Run {
         start += *as<int64_t>(address(count)) * bytes;
       addresses_.push_back(start);
     }
+    const auto run = [&] { step.kernel(addresses_.data(), workers_); };
+    if (!program_.is_timed_ && !is_capturing() && !job_.torch_profile) return run();
+    if (!step.cost) step.cost = cost_of(program_.plan_, step.steps);
     std::optional<KernelTimer> timer;
-    if (step.cost) timer.emplace(*step.cost);
-    step.kernel(addresses_.data(), workers_);
+    if (program_.is_timed_) timer.emplace(*step.cost);
+    const int64_t held = memory_use().used - program_.workshop_.arena_bytes();
+    run_observed(program_.plan_, step.steps, *step.cost, job_, held, run);
   }
 
   // Marks all that depends on a spoiled value, and keeps spoiled outputs off their old values.
@@ -224,7 +228,7 @@ void CpuProgram::run(Job& job) const {
   } catch (...) {
     if (largest_ == kNoValue) throw;
     rethrow_with(text("for a step whose largest value is {}",
-                      print_node(graph_, graph_.producer(largest_))));
+                      print_node(plan_.graph, plan_.graph.producer(largest_))));
   }
   run->run_steps();
 }

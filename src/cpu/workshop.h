@@ -26,6 +26,8 @@ class Workshop {
     return arena_.get();
   }
 
+  int64_t arena_bytes() const { return arena_bytes_; }
+
   void forget_threads() { std::ignore = workers_.release(); }
 
  private:

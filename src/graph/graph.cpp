@@ -20,9 +20,15 @@ ValueId Graph::add(Op op, std::span<const ValueId> inputs, std::span<const Type>
   for (const Type& type : results) values_.push_back({type, node_count()});
   nodes_.push_back({std::move(op), static_cast<uint32_t>(edges_.size()),
                     static_cast<uint32_t>(inputs.size()), first,
-                    static_cast<uint32_t>(results.size())});
+                    static_cast<uint32_t>(results.size()), origin_.value_or(node_count())});
   edges_.insert(edges_.end(), inputs.begin(), inputs.end());
   return first;
+}
+
+ValueId Graph::add_like(const Graph& other, NodeId node, std::span<const ValueId> inputs) {
+  Types types;
+  for (const ValueId result : other.results(node)) types.push_back(other.type(result));
+  return add(other.op(node), inputs, types);
 }
 
 void Graph::add_output(Output output) {

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <initializer_list>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <vector>
@@ -28,11 +29,16 @@ class Graph {
   ValueId add(Op op, std::span<const ValueId> inputs, std::span<const Type> results);
   void add_output(Output output);
   void clear();
+  // Adds a node of another graph, with its types, on these inputs.
+  ValueId add_like(const Graph& other, NodeId node, std::span<const ValueId> inputs);
+  // Nodes added from now on stand for this node of the recorded graph, and not for themselves.
+  void set_origin(NodeId recorded) { origin_ = recorded; }
   void set_layout(ValueId value, Layout layout) { values_[value].type.layout = layout; }
 
   NodeId node_count() const { return static_cast<NodeId>(nodes_.size()); }
   ValueId value_count() const { return static_cast<ValueId>(values_.size()); }
   const Op& op(NodeId node) const { return nodes_[node].op; }
+  NodeId origin(NodeId node) const { return nodes_[node].origin; }
   std::span<const ValueId> inputs(NodeId node) const {
     return std::span(edges_).subspan(nodes_[node].first_edge, nodes_[node].input_count);
   }
@@ -68,6 +74,7 @@ class Graph {
     uint32_t first_edge, input_count;
     ValueId first_result;
     uint32_t result_count;
+    NodeId origin;
 
     bool operator==(const Node&) const = default;
   };
@@ -81,6 +88,7 @@ class Graph {
   std::deque<ValueInfo> values_;  // A deque, so that references to types survive an `add`.
   std::vector<Output> outputs_;
   uint64_t hash_ = 0;
+  std::optional<NodeId> origin_;
 };
 
 // How often each value is an input or an output.

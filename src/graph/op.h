@@ -33,6 +33,8 @@ enum Trait : uint8_t {
   kElementwise = 4,  // Its inputs broadcast against each other, as in NumPy.
   kReduction = 8,    // Keeps the reduced axes, with size 1.
   kFallible = 16,    // May raise for some values.
+  kStarts = 32,      // Sets off work elsewhere, so it runs as early as it can.
+  kWaits = 64,       // Waits for such work, so it runs as late as it can.
 };
 
 using Types = c10::SmallVector<Type, 2>;

@@ -1,16 +1,15 @@
 // `markstep._engine`: the private module under the Python packages.
 #include <c10/util/Exception.h>
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
 
-#include "bridge/call_digest.h"
 #include "bridge/execution_ban.h"
 #include "bridge/install.h"
 #include "bridge/random_stream.h"
+#include "bridge/watch.h"
 #include "cpu/backend.h"
 #include "cpu/instruction_set.h"
 #include "cpu/kernel_times.h"
 #include "cpu/peaks.h"
+#include "python/parts.h"
 #include "runtime/devices.h"
 #include "runtime/host.h"
 #include "runtime/precision.h"
@@ -19,8 +18,6 @@
 
 namespace markstep {
 namespace {
-
-namespace py = pybind11;
 
 // Lets other threads run, and raises KeyboardInterrupt.
 void wait_as_python_does(c10::function_ref<bool()> wait_a_little) {
@@ -57,22 +54,31 @@ void sync(int index, bool waits) {
   bridge::require_execution_allowed();
   Device& chosen = device(index);
   steps.add();
+  bridge::note_place("sync");
+  const Span span("sync", "sync", current_place());
   chosen.submit();
   if (waits) chosen.wait();
   chosen.raise_failure();
 }
 
 void define_devices(py::module_& module) {
-  const auto unlocked = py::call_guard<py::gil_scoped_release>();
+  const Unlocked unlocked;
   module.def("device_count", device_count);
   module.def("default_device", default_device);
   module.def("set_default_device", set_default_device);
   module.def("sync", sync, unlocked);
   module.def("submit", [](int index) { device(index).submit(); }, unlocked);
   module.def("submit_eagerly", [](int index) { device(index).submit(true); }, unlocked);
-  module.def("wait", [](int index) { device(index).wait(); }, unlocked);
+  module.def(
+      "wait",
+      [](int index) {
+        bridge::note_place("wait");
+        device(index).wait();
+      },
+      unlocked);
   module.def("raised_failures", raised_failures);
   module.def("allow_execution", bridge::allow_execution);
+  module.def("is_execution_allowed", bridge::is_execution_allowed);
   module.def("exchange_call_digest", bridge::exchange_call_digest);
   module.def("has_started", has_started);
   module.def("cached_program_count",
@@ -130,9 +136,11 @@ PYBIND11_MODULE(_engine, module) {
   using namespace markstep;
   py::register_local_exception_translator(translate);
   set_waiter(wait_as_python_does);
-  set_backend(cpu::make_backend);
+  set_backend([](int /*device_index*/) { return cpu::make_backend(); });
   bridge::install();
   define_devices(module);
   define_kernel_facts(module);
   define_metrics(module);
+  define_replicas(module);
+  define_profiler(module);
 }

@@ -8,10 +8,13 @@
 
 #include "graph/ops/sources.h"
 #include "runtime/buffer.h"
+#include "runtime/communicator.h"
+#include "runtime/node_places.h"
 
 namespace markstep {
 
 class Program;
+class TorchProfile;
 
 // One run of a program.
 struct Job {
@@ -21,6 +24,10 @@ struct Job {
   std::vector<Element> scalars;
   // What each output's storage held before, if anything. It keeps that if the output is spoiled.
   std::vector<BufferPtr> previous;
+  // Its collectives, in order. The job ends when they have.
+  std::vector<std::shared_ptr<Transfer>> transfers;
+  NodePlaces places;
+  std::shared_ptr<const TorchProfile> torch_profile;
   uint32_t float_mode = 0;
   bool is_eager = false;  // It only chooses the metrics.
   // The first failure of this run itself, as against a spoiled input.
@@ -34,6 +41,11 @@ class Program {
 
   // With the layouts that the back end chose.
   virtual const std::vector<Type>& output_types() const = 0;
+
+  struct Footprint {
+    int64_t reused_bytes = 0, temporary_bytes = 0, own_bytes = 0;
+  };
+  virtual Footprint footprint() const = 0;
 
   // Gives each output its memory, or the failure that spoiled it. An exception spoils them all.
   virtual void run(Job& job) const = 0;

@@ -24,6 +24,14 @@ struct Failure {
 
 using FailurePtr = std::shared_ptr<Failure>;
 
+// A value in an accelerator's memory.
+class Resident {
+ public:
+  virtual ~Resident() = default;
+  // Its bytes, in row-major order.
+  virtual Memory download() const = 0;
+};
+
 // A value in memory, or one that a job is yet to put there. It never changes once it is ready.
 struct Buffer {
   explicit Buffer(Type type, Memory memory = {})
@@ -33,6 +41,7 @@ struct Buffer {
   JobNumber job = 0;
   // Once that job has ended, one of these is set.
   Memory memory;
+  std::shared_ptr<Resident> resident;  // It may also be a copy of `memory`.
   FailurePtr failure;
 
   // Its place among the inputs of the pending graph, if `trace` is that graph's number.

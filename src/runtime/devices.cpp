@@ -9,7 +9,7 @@
 namespace markstep {
 namespace {
 
-std::unique_ptr<Backend> (*make_backend)() = nullptr;
+std::unique_ptr<Backend> (*make_backend)(int) = nullptr;
 std::mutex start_mutex;
 std::array<std::atomic<Device*>, kMostDevices> devices;
 std::atomic<int> fixed_count = 0;
@@ -43,7 +43,7 @@ void watch_the_process() {
 
 }  // namespace
 
-void set_backend(std::unique_ptr<Backend> (*make)()) { make_backend = make; }
+void set_backend(std::unique_ptr<Backend> (*make)(int device_index)) { make_backend = make; }
 
 int device_count() {
   return has_started() ? fixed_count.load()
@@ -67,7 +67,7 @@ Device& device(int index) {
   if (devices[index] == nullptr) {
     MS_INVARIANT(make_backend != nullptr, "no back end is set");
     fixed_count = device_count();
-    devices[index] = new Device(make_backend());
+    devices[index] = new Device(make_backend(index), index);
   }
   return *devices[index];
 }

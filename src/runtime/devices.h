@@ -9,7 +9,7 @@ namespace markstep {
 
 inline constexpr int kMostDevices = 64;
 
-void set_backend(std::unique_ptr<Backend> (*make)());
+void set_backend(std::unique_ptr<Backend> (*make)(int device_index));
 
 // Starts nothing. It follows CPU_NUM_DEVICES until the first device starts.
 int device_count();

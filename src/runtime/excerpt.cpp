@@ -9,9 +9,7 @@ namespace {
 void copy_node(const Graph& from, NodeId node, Graph& to, std::vector<ValueId>& images) {
   c10::SmallVector<ValueId, 4> inputs;
   for (const ValueId input : from.inputs(node)) inputs.push_back(images[input]);
-  Types types;
-  for (const ValueId result : from.results(node)) types.push_back(from.type(result));
-  ValueId next = to.add(from.op(node), inputs, types);
+  ValueId next = to.add_like(from, node, inputs);
   for (const ValueId result : from.results(node)) images[result] = next++;
 }
 

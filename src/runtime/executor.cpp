@@ -2,6 +2,7 @@
 
 #include "runtime/host.h"
 #include "runtime/waiting.h"
+#include "support/events.h"
 #include "support/metrics.h"
 #include "support/threads.h"
 
@@ -19,6 +20,7 @@ void run(Job& job) {
   try {
     if (job.program) {
       const Timed timed(job.is_eager ? eager_time : execute_time);
+      const Span span("run", "run");
       set_float_mode(job.float_mode);
       job.program->run(job);
       return;
@@ -29,10 +31,30 @@ void run(Job& job) {
   for (const BufferPtr& output : job.outputs) output->failure = job.failure;
 }
 
+// The other replicas must hear of a collective that a failure has kept from starting.
+void end_transfers(Job& job) {
+  if (job.transfers.empty()) return;
+  FailurePtr cause = job.failure;
+  for (const BufferPtr& input : job.inputs) {
+    if (!cause) cause = input->failure;
+  }
+  for (const auto& transfer : job.transfers) {
+    if (cause) transfer->abandon(message_of(cause->error));
+  }
+  for (const auto& transfer : job.transfers) {
+    try {
+      transfer->wait();
+    } catch (...) {
+      if (!cause) cause = job.failure = std::make_shared<Failure>(std::current_exception());
+    }
+  }
+}
+
 // A storage whose new value is spoiled keeps its old one. Later jobs were compiled for the new
 // type, so the old bytes are put in that form.
 void restore(Buffer& output, const BufferPtr& previous) {
   output.memory = nullptr;
+  output.resident = nullptr;
   if (!previous || previous->failure || previous->type.bytes() != output.type.bytes()) return;
   try {
     output.memory = converted(*previous, output.type);
@@ -58,6 +80,7 @@ void Executor::submit(Job job) {
 }
 
 void Executor::serve() {
+  name_thread(text("xla:{}", device_index_));
   while (true) {
     std::unique_lock lock(mutex_);
     job_arrived_.wait(lock, [this] { return !queue_.empty() || stopping_; });
@@ -66,6 +89,7 @@ void Executor::serve() {
     queue_.pop_front();
     lock.unlock();
     run(job);
+    end_transfers(job);
     finish(std::move(job));
   }
 }
@@ -90,7 +114,7 @@ void Executor::finish(Job job) {
 }
 
 void Executor::wait_for(JobNumber job) {
-  const auto is_done = [&] { return done_ >= job; };
+  const auto is_done = [&] { return has_done(job); };
   if (is_done() || spin_until(kSpin, is_done)) return;
   wait_with_waiter([&] {
     std::unique_lock lock(mutex_);

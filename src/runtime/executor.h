@@ -16,12 +16,14 @@ int64_t raised_failures();
 class Executor {
  public:
   // Goes on after an executor that ended with job `done`.
-  explicit Executor(JobNumber done = 0) : submitted_(done), done_(done) {}
+  explicit Executor(int device_index, JobNumber done = 0)
+      : device_index_(device_index), submitted_(done), done_(done) {}
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor() { stop(); }
 
   JobNumber submitted() const { return submitted_; }
+  bool has_done(JobNumber job) const { return done_ >= job; }
   // One caller at a time, in the order of the jobs' numbers.
   void submit(Job job);
   // Can be interrupted.
@@ -39,6 +41,7 @@ class Executor {
   void serve();
   void finish(Job job);
 
+  int device_index_;
   std::mutex mutex_;
   std::condition_variable job_arrived_, job_done_;
   std::deque<Job> queue_;

@@ -27,9 +27,10 @@ c10::Storage cpu_storage(c10::DataPtr data, int64_t bytes) {
 }  // namespace
 
 Memory converted(const Buffer& buffer, const Type& type) {
-  if (buffer.type == type) return buffer.memory;
-  const Memory bytes = rearranged(buffer.memory, buffer.type, buffer.type.strides(),
-                                  row_major_strides(buffer.type.shape));
+  Memory memory = buffer.memory || !buffer.resident ? buffer.memory : buffer.resident->download();
+  if (buffer.type == type) return memory;
+  const Memory bytes =
+      rearranged(memory, buffer.type, buffer.type.strides(), row_major_strides(buffer.type.shape));
   return rearranged(bytes, type, row_major_strides(type.shape), type.strides());
 }
 
@@ -41,6 +42,12 @@ void set_host_threads(int count) {
       reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "omp_set_num_threads"));
   // Asking first, since ATen sets a thread's count itself at its first use.
   if (at::get_num_threads() != count && kSetCount != nullptr) kSetCount(count);
+}
+
+void release_host_threads() {
+  constexpr int kSoftPause = 1;
+  if (void* pause = dlsym(RTLD_DEFAULT, "omp_pause_resource_all"))
+    reinterpret_cast<int (*)(int)>(pause)(kSoftPause);
 }
 
 Geometry geometry_of(const at::Tensor& tensor) {

@@ -15,5 +15,7 @@ inline Memory row_major_bytes(const Buffer& buffer) {
 // `torch.get_num_threads()`, and the same setting for ATen's kernels on the calling thread alone.
 int host_threads();
 void set_host_threads(int count);
+// Ends OpenMP's threads, for which a forked child would wait for ever.
+void release_host_threads();
 
 }  // namespace markstep

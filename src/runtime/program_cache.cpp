@@ -1,13 +1,14 @@
 #include "runtime/program_cache.h"
 
+#include "graph/difference.h"
 #include "support/memory.h"
 #include "support/metrics.h"
 
 namespace markstep {
 namespace {
 
-// A count alone would let large graphs take gigabytes. A node costs under a kilobyte.
-constexpr size_t kMostNodes = 200'000;
+// A count alone would let large graphs take gigabytes. A node costs about a kilobyte.
+constexpr size_t kMostCachedNodes = 150'000;
 // Cached programs lodge between the host's tensors, and keep the heap from reusing or returning the
 // gaps when shapes change.
 constexpr int64_t kMissesBetweenTrims = 256;
@@ -15,7 +16,7 @@ constexpr int64_t kMissesBetweenTrims = 256;
 }  // namespace
 
 std::shared_ptr<const Program> ProgramCache::get(const Graph& graph, Backend& backend,
-                                                 bool is_eager) {
+                                                 bool is_eager, const NodePlaces& places) {
   static Counter& hits = counter("CachedCompile");
   static Counter& misses = counter("UncachedCompile");
   static Metric& compile_time = metric("CompileTime", Unit::kNanoseconds);
@@ -31,13 +32,25 @@ std::shared_ptr<const Program> ProgramCache::get(const Graph& graph, Backend& ba
   }
   misses.add();
   if (++misses_ % kMissesBetweenTrims == 0) trim_heap();
+  Span span("compile", "compile (first)", current_place());
+  if (span && !entries_.empty()) explain(graph, places, span);
   const Timed timed(is_eager ? eager_time : compile_time);
   auto program = backend.compile(graph, options);
   entries_.push_front({graph, options, program});
   by_hash_.emplace(graph.hash(), entries_.begin());
   nodes_ += graph.node_count();
-  while (entries_.size() > most_programs_ || (nodes_ > kMostNodes && entries_.size() > 1)) evict();
+  while (entries_.size() > most_programs_ || (nodes_ > kMostCachedNodes && entries_.size() > 1))
+    evict();
   return program;
+}
+
+void ProgramCache::explain(const Graph& graph, const NodePlaces& places, Span& compile) const {
+  const auto nearest = std::ranges::max_element(
+      entries_, {}, [&](const Entry& entry) { return likeness(graph, entry.graph); });
+  const Difference found = difference(graph, nearest->graph);
+  compile->name = text("compile ({})", found.what);
+  compile->detail = found.details;
+  if (const PlacePtr place = places.of(found.node)) compile->place = *place;
 }
 
 void ProgramCache::evict() {

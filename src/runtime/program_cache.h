@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "runtime/backend.h"
+#include "support/events.h"
 
 namespace markstep {
 
@@ -13,7 +14,9 @@ class ProgramCache {
   explicit ProgramCache(size_t most_programs) : most_programs_(most_programs) {}
 
   // Compiles on a miss.
-  std::shared_ptr<const Program> get(const Graph& graph, Backend& backend, bool is_eager = false);
+  std::shared_ptr<const Program> get(const Graph& graph, Backend& backend, bool is_eager = false,
+                                     const NodePlaces& places = {});
+  int64_t misses() const { return misses_; }
   size_t size() const { return entries_.size(); }
 
  private:
@@ -23,6 +26,8 @@ class ProgramCache {
     std::shared_ptr<const Program> program;
   };
 
+  // Says in a compile's event how the graph differs from the nearest one here.
+  void explain(const Graph& graph, const NodePlaces& places, Span& compile) const;
   void evict();
 
   size_t most_programs_, nodes_ = 0;

@@ -1,5 +1,7 @@
 #include "runtime/trace.h"
 
+#include "runtime/collective_nodes.h"
+#include "runtime/torch_profile.h"
 #include "support/threads.h"
 
 namespace markstep {
@@ -47,11 +49,35 @@ void Trace::assign(Contents& contents, BufferPtr buffer) {
   contents.buffer = std::move(buffer);
 }
 
+std::pair<Value, Value> Trace::start(std::shared_ptr<Transfer> transfer,
+                                     std::span<const Value> tensors, bool keeps_places) {
+  const Value address =
+      scalar(DType::kI64, Element::of(reinterpret_cast<uintptr_t>(transfer.get())));
+  Values inputs{transfers_.empty() ? address : read(last_token_), address};
+  inputs.append(tensors.begin(), tensors.end());
+  const Value token = emit(graph_, StartTransfer{keeps_places}, inputs);
+  write(last_token_, token);
+  transfers_.push_back(std::move(transfer));
+  return {token, address};
+}
+
+void Trace::mark_place() {
+  if (places_.empty()) first_marked_at_ = event_time();
+  places_.mark(graph_.node_count(), current_place());
+}
+
 bool Trace::is_full() const {
   return graph_.node_count() >= kMostNodes || orphaned_bytes_ >= kMostOrphanedBytes;
 }
 
-Job Trace::take_job(JobNumber number, ProgramCache& cache, Backend& backend, bool is_eager) {
+Job Trace::take_job(JobNumber number, ProgramCache& cache, Backend& backend, bool is_eager,
+                    std::optional<Submission>& observed) {
+  if (is_capturing() && !places_.empty()) {
+    add_event({.kind = "record",
+               .name = "record",
+               .detail = text("{} nodes", graph_.node_count()),
+               .start = first_marked_at_});
+  }
   std::erase(written_, nullptr);
   for (const Contents* contents : written_) {
     const Buffer* old = contents->buffer.get();
@@ -63,8 +89,11 @@ Job Trace::take_job(JobNumber number, ProgramCache& cache, Backend& backend, boo
   job.number = number;
   job.is_eager = is_eager;
   job.float_mode = float_mode();
+  job.torch_profile = current_torch_profile();
+  job.places = std::move(places_);
+  const int64_t misses = cache.misses();
   try {
-    job.program = cache.get(graph_, backend, is_eager);
+    job.program = cache.get(graph_, backend, is_eager, job.places);
   } catch (...) {
     job.failure = std::make_shared<Failure>(std::current_exception());
   }
@@ -79,6 +108,9 @@ Job Trace::take_job(JobNumber number, ProgramCache& cache, Backend& backend, boo
   }
   job.inputs = std::move(inputs_);
   job.scalars = std::move(scalars_);
+  job.transfers = std::move(transfers_);
+  if (const Observer* watcher = observer())
+    observed = describe(graph_, job, cache.misses() != misses, watcher->wants_graphs);
   clear();
   return job;
 }
@@ -89,6 +121,9 @@ void Trace::clear() {
   inputs_.clear();
   scalars_.clear();
   written_.clear();
+  transfers_.clear();
+  last_token_ = {};
+  places_ = {};
   pending_count_ = 0;
   orphaned_bytes_ = 0;
 }

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "runtime/backend.h"
+#include "runtime/observer.h"
 #include "runtime/program_cache.h"
 
 namespace markstep {
@@ -29,6 +29,15 @@ class Trace {
   // Gives a storage a ready value, or none.
   void assign(Contents& contents, BufferPtr buffer);
 
+  // Records the start of a collective, and gives its token and the scalar that names it.
+  std::pair<Value, Value> start(std::shared_ptr<Transfer> transfer, std::span<const Value> tensors,
+                                bool keeps_places);
+  size_t transfer_count() const { return transfers_.size(); }
+
+  // The nodes added from now on belong to this thread's current op.
+  void mark_place();
+  const NodePlaces& places() const { return places_; }
+
   bool has_work() const { return pending_count_ != 0; }
   // Whether to submit without a sync, lest a loop that never syncs grow for ever. It depends on
   // what the program did and never on timing, so such cuts repeat.
@@ -36,7 +45,8 @@ class Trace {
 
   // Turns the pending values of all live storages into a job's outputs, and starts anew. If the
   // graph cannot be compiled, the job has that failure and no program.
-  Job take_job(JobNumber number, ProgramCache& cache, Backend& backend, bool is_eager);
+  Job take_job(JobNumber number, ProgramCache& cache, Backend& backend, bool is_eager,
+               std::optional<Submission>& observed);
   void clear();
 
  private:
@@ -45,6 +55,10 @@ class Trace {
   std::vector<BufferPtr> inputs_;
   std::vector<Element> scalars_;
   std::vector<Contents*> written_;  // Null where a storage has died since.
+  std::vector<std::shared_ptr<Transfer>> transfers_;
+  Contents last_token_;
+  NodePlaces places_;
+  int64_t first_marked_at_ = 0;
   size_t pending_count_ = 0;
   int64_t orphaned_bytes_ = 0;  // Of inputs that only the trace keeps alive.
 };

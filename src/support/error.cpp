@@ -31,6 +31,18 @@ void rethrow_with(const std::string& note) {
   }
 }
 
+std::string message_of(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const c10::Error& ours) {
+    return ours.what_without_backtrace();
+  } catch (const std::exception& other) {
+    return other.what();
+  } catch (...) {
+    return "an unknown error";
+  }
+}
+
 void fail_invariant(const char* file, int line, const std::string& message) {
   fail(ErrorKind::kRuntime,
        text("markstep has a bug, please report it: {} ({}:{})", message, file, line));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <string>
 
 #include "support/format.h"
@@ -13,6 +14,8 @@ enum class ErrorKind : uint8_t { kRuntime, kIndex, kValue, kNotImplemented, kOut
 [[noreturn]] void fail(ErrorKind kind, const std::string& message);
 // Throws the exception being handled again, with a note at the end of its message.
 [[noreturn]] void rethrow_with(const std::string& note);
+// With no C++ backtrace.
+std::string message_of(const std::exception_ptr& error);
 [[noreturn]] void fail_invariant(const char* file, int line, const std::string& message);
 
 }  // namespace markstep

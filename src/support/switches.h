@@ -33,6 +33,8 @@ inline constexpr Switch kKernelTimes{"MARKSTEP_KERNEL_TIMES", "0",
                                      "1 times each kernel of the programs compiled from then on."};
 inline constexpr Switch kMachineCode{
     "MARKSTEP_MACHINE_CODE", "1", "0 interprets all fused loops, and generates no machine code."};
+inline constexpr Switch kCheckFinite{"MARKSTEP_CHECK_FINITE", "0",
+                                     "1 raises at the first op that makes a NaN or an infinity."};
 inline constexpr Switch kHugePages{"MARKSTEP_HUGE_PAGES", "1",
                                    "0 stops asking for huge pages for large buffers."};
 

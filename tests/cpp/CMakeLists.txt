@@ -9,6 +9,7 @@ endif()
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(markstep_tests ${test_sources})
+compile_by_folder(markstep_tests)
 target_include_directories(markstep_tests PRIVATE .)
 target_compile_options(markstep_tests PRIVATE -O1)
 target_link_libraries(markstep_tests PRIVATE markstep GTest::gtest_main)

@@ -40,8 +40,8 @@ at::Tensor spelled_out(const TensorList& operands, const at::Tensor& mask, const
         query.new_ones({scores.size(2), scores.size(3)}, c10::kBool).triu(1);
     scores = scores.masked_fill(is_later, -std::numeric_limits<double>::infinity());
   }
-  const at::Tensor kept =
-      record(kept_attention_weights(), {scores.sizes(), query, how.kept_share, how.random_key})[0];
+  const at::Tensor kept = record("attention's dropout", kept_attention_weights(),
+                                 {scores.sizes(), query, how.kept_share, how.random_key})[0];
   return at::_safe_softmax(scores, -1)
       .mul(kept)
       .div(how.kept_share)
@@ -54,7 +54,7 @@ struct AttentionWithDropout : torch::autograd::Function<AttentionWithDropout> {
                             const at::Tensor& key, const at::Tensor& value,
                             const optional<at::Tensor>& mask, const Dropping& how) {
     const TensorList done =
-        record(attention_with_dropout(),
+        record("attention", attention_with_dropout(),
                {query, key, value, how.is_causal, mask, how.scale, how.kept_share, how.random_key});
     // Its own copy of the result, which eager lets the caller change in place. That records
     // nothing.
@@ -78,7 +78,7 @@ struct AttentionWithDropout : torch::autograd::Function<AttentionWithDropout> {
       gradients = gradients_by_autograd({spelled_out(operands, saved[3], how)}, slopes, operands,
                                         creates_graph);
     } else {
-      gradients = record(attention_with_dropout_backward(),
+      gradients = record("attention's gradient", attention_with_dropout_backward(),
                          {saved[0], saved[1], saved[2], how.is_causal, saved[3], how.scale,
                           how.kept_share, how.random_key, slopes[0], saved[4], saved[5]});
     }

@@ -7,6 +7,7 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include "bridge/registration.h"
+#include "bridge/watch.h"
 #include "graph/ops/elementwise.h"
 #include "graph/ops/indexing.h"
 
@@ -43,7 +44,7 @@ at::Tensor arange(const at::Scalar& start, const at::Scalar& end, const at::Scal
   }
   const int64_t count = ceil_div(end.toLong() - start.toLong(), step.toLong());
   return record(
-      lowering_of(count_into),
+      "aten::arange", lowering_of(count_into),
       {at::empty({count}, c10::kLong, layout, device, pin, std::nullopt), start, step})[0];
 }
 
@@ -63,8 +64,10 @@ bool are_plain_floats(at::TensorList tensors) {
          });
 }
 
-TensorList record(const Lowering& lowering, torch::jit::Stack arguments) {
-  MS_INVARIANT(Call::run(lowering, arguments, arguments.size()), "a composite's lowering declined");
+TensorList record(std::string_view name, const Lowering& lowering, torch::jit::Stack arguments) {
+  watch(name, arguments, arguments.size(), [&] {
+    MS_INVARIANT(Call::run(lowering, arguments, arguments.size()), "{} was declined", name);
+  });
   TensorList results;
   for (c10::IValue& result : arguments) results.push_back(std::move(result).toTensor());
   return results;

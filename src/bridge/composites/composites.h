@@ -20,7 +20,7 @@ bool are_plain_floats(at::TensorList tensors);
 at::IntArrayRef falling_counts(const at::Tensor& counts);
 
 // Records a lowering that is known to accept these arguments.
-TensorList record(const Lowering& lowering, torch::jit::Stack arguments);
+TensorList record(std::string_view name, const Lowering& lowering, torch::jit::Stack arguments);
 
 // The gradients of `outputs`, which were computed from `inputs` by ordinary ops, for a backward
 // pass that is itself differentiated or transformed.

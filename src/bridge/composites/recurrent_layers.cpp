@@ -6,9 +6,8 @@
 #include <ATen/ops/linear.h>
 #include <ATen/ops/lstm_native.h>
 #include <ATen/ops/stack.h>
+#include <c10/util/accumulate.h>
 #include <torch/csrc/autograd/custom_function.h>
-
-#include <numeric>
 
 #include "bridge/composites/composites.h"
 #include "graph/ops/recurrence.h"
@@ -73,7 +72,7 @@ struct Recurrent : torch::autograd::Function<Recurrent> {
                             const Direction& how) {
     const at::Tensor running = how.running.to(weights.device());
     TensorList done = record(
-        lowering_of(as_node<Recurrence, 6>),
+        "a recurrent layer", lowering_of(as_node<Recurrence, 6>),
         {TensorList{running, weights, inputs, bias, hidden, cell}, how.is_lstm, how.is_reversed});
     context->save_for_backward({weights, inputs, bias, hidden, cell, running, done[3], done[4],
                                 done[how.is_lstm ? 5 : 4]});
@@ -97,10 +96,11 @@ struct Recurrent : torch::autograd::Function<Recurrent> {
       return gradients;
     }
     const at::Tensor& hidden_before = saved[7];
-    const TensorList done = record(lowering_of(as_node<RecurrenceGrads, 4>),
-                                   {TensorList{saved[5], saved[0], saved[6], hidden_before,
-                                               saved[8], slopes[0], slopes[1], slopes.back()},
-                                    how.is_lstm, how.is_reversed});
+    const TensorList done =
+        record("a recurrent layer's gradient", lowering_of(as_node<RecurrenceGrads, 4>),
+               {TensorList{saved[5], saved[0], saved[6], hidden_before, saved[8], slopes[0],
+                           slopes[1], slopes.back()},
+                how.is_lstm, how.is_reversed});
     const at::Tensor& to_products = done[how.is_lstm ? 0 : 3];
     return {to_products.t().mm(hidden_before),    done[0], to_products.sum(0), done[1],
             how.is_lstm ? done[2] : at::Tensor(), {}};
@@ -178,7 +178,7 @@ struct Layers {
   TensorList on_packed(const at::Tensor& rows, const at::Tensor& batch_sizes) const {
     const at::IntArrayRef running = falling_counts(batch_sizes);
     if (running.empty() || rows.dim() != 2 || !accept(rows, running[0]) ||
-        std::accumulate(running.begin(), running.end(), int64_t{0}) != rows.size(0))
+        c10::sum_integers(running) != rows.size(0))
       return {};
     return run(rows, batch_sizes.clone());
   }

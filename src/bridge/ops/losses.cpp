@@ -61,7 +61,8 @@ Outcome nll_loss_backward(Call& call, const Floats& gradient, const Floats& scor
   const Targets targets(target, scores.shape()[1], weights, ignored, call);
   const Value slope =
       reduction == kMean ? gradient.value() / total_weight.value() : gradient.value();
-  return give(contiguous(emit(Place{scores.shape()[1]}, {targets.weigh(-slope), targets.classes})));
+  return give(
+      contiguous(emit(PlaceInRows{scores.shape()[1]}, {targets.weigh(-slope), targets.classes})));
 }
 
 Outcome mse_loss(Call& /*call*/, const Floats& self, const Floats& target, int64_t reduction) {

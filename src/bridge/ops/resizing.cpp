@@ -25,12 +25,14 @@ Outcome resize(const Floats& image, Resizing how, const Dims& size, Scale rows, 
                         image.suggests_channels_last()));
 }
 
+bool is_gradient_of(const Floats& gradient, const Dims& image, const Dims& size) {
+  return gradient.shape() == Dims{image[0], image[1], size[0], size[1]};
+}
+
 Outcome resize_backward(const Floats& gradient, Resizing how, const Dims& size, const Dims& image,
                         Scale rows, Scale columns, bool channels_last) {
-  if (!is_plain(image, size, rows, columns) ||
-      gradient.shape() != Dims{image[0], image[1], size[0], size[1]}) {
+  if (!is_plain(image, size, rows, columns) || !is_gradient_of(gradient, image, size))
     return kDecline;
-  }
   return give(
       in_format(emit(ResizeGrad{how, image[2], image[3]}, {gradient.value()}), channels_last));
 }
@@ -75,8 +77,7 @@ Outcome adaptive_pool(Call& /*call*/, const Floats& image, const Dims& size) {
 Outcome adaptive_pool_backward(Call& /*call*/, const Floats& gradient, const Floats& image) {
   if (gradient.rank() != 4) return kDecline;
   const Dims &whole = image.shape(), size{gradient.shape()[2], gradient.shape()[3]};
-  if (!is_plain(whole, size) || gradient.shape() != Dims{whole[0], whole[1], size[0], size[1]})
-    return kDecline;
+  if (!is_plain(whole, size) || !is_gradient_of(gradient, whole, size)) return kDecline;
   const Value shares = gradient.value() / window_sizes(image.value(), size);
   return give(in_format(emit(ResizeGrad{Resizing::kSum, whole[2], whole[3]}, {shares}),
                         image.suggests_channels_last()));

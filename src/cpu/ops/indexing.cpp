@@ -30,7 +30,7 @@ struct Indexing {
     };
   }
 
-  static Kernel kernel(const Place& /*op*/, const Site& site) {
+  static Kernel kernel(const PlaceInRows& /*op*/, const Site& site) {
     return [size = matrix_size(site.result()), run = site.kernels.place](Addresses at,
                                                                          Workers& workers) {
       run(size, as<float>(at[0]), as<int64_t>(at[1]), as<float>(at[2]), workers);
@@ -60,7 +60,7 @@ void add_indexing(Implementations& all) {
   all.add<CheckIndices, Indexing>();
   all.add<Iota, Indexing>();
   all.add<Pick, Indexing>();
-  all.add<Place, Indexing>();
+  all.add<PlaceInRows, Indexing>();
   all.add<TakeRows, Indexing>();
   all.add<AddRows, Indexing>();
 }

@@ -52,7 +52,7 @@ struct Pick {
 };
 
 // (values [N], columns [N]) -> [N,width], zero but for each row's value in its column.
-struct Place {
+struct PlaceInRows {
   static constexpr std::string_view kName = "place";
   static constexpr Trait kTraits = kNoTraits;
   int64_t width;

@@ -7,6 +7,7 @@ floor, cast, max) are given exact values alone, so rounding can never excuse a d
 
 import math
 import random
+import re
 
 import torch
 import torch.nn.functional as F
@@ -234,6 +235,8 @@ class Writer:
         is_narrow = any(variables[name].dtype == torch.bfloat16 for name in used)
         if (is_rounded and (family is JUMPING or is_narrow)) or tensor.numel() > 50_000:
             return
+        if is_rounded and self.could_scale_infinity(template, fields, used):
+            return
         if family is WRITES and (
             overlaps_itself(tensor) or (is_rounded and not tensor.is_floating_point())
         ):
@@ -244,6 +247,17 @@ class Writer:
         if family not in (WRITES, EVENTS):
             line = f"{self.name()} = {line}"
         self.attempt(line, [x] if family is WRITES else [], is_rounded or family is SMOOTH)
+
+    def could_scale_infinity(self, template, fields, used):
+        """A product with an infinity jumps at zero, where only rounding may tell the sign."""
+        if not self.has_specials or not re.search(r"[*@]|linear|conv|addcmul", template):
+            return False
+        tensors = [self.machine.variables[name].detach().double() for name in used]
+        seeds = re.findall(r"data\((\d+)", template.format(**fields))
+        meets_infinity = any(int(seed) % 4 == 0 for seed in seeds) or any(
+            each.isinf().any() for each in tensors
+        )
+        return meets_infinity and any(each.abs().lt(1e-6).any() for each in tensors)
 
     def attempt(self, line, written, is_rounded):
         target = written[0] if written else self.name()
@@ -266,7 +280,9 @@ def flattened(items):
 
 def disagreement(lines, has_specials):
     """How the device differs from eager, or None. Raises if eager itself refuses the program."""
-    eager = Machine("cpu", has_specials).run(lines)
+    # oneDNN multiplies an infinite weight by zeros of its own, for pixels that no window covers.
+    with torch.backends.mkldnn.flags(enabled=not has_specials, allow_tf32=None):
+        eager = Machine("cpu", has_specials).run(lines)
     wanted = list(flattened([*eager.variables.values(), eager.seen]))
     finite = [each.detach().double().nan_to_num(0, 0, 0).abs() for each in wanted if each.numel()]
     tolerance = 1e-4 * max([1.0, *(each.max().item() for each in finite)])

@@ -1,4 +1,4 @@
-#include "compiler/rewriter.h"
+#include "graph/rewriter.h"
 
 namespace markstep {
 

@@ -17,7 +17,9 @@ class Rewriter {
   ValueId image(ValueId old_value) const { return images_[old_value]; }
   void set_image(ValueId old_value, ValueId value) { images_[old_value] = value; }
 
-  Ids inputs(NodeId old_node) const {
+  // Begins the work on a node: what is added from now on stands for it.
+  Ids inputs(NodeId old_node) {
+    graph_.set_origin(old_.origin(old_node));
     Ids ids;
     for (const ValueId input : old_.inputs(old_node)) ids.push_back(image(input));
     return ids;
@@ -25,9 +27,8 @@ class Rewriter {
 
   // Adds the old node on these inputs, and returns its first result.
   ValueId copy(NodeId old_node, const Ids& inputs) {
-    Types types;
-    for (const ValueId result : old_.results(old_node)) types.push_back(old_.type(result));
-    const ValueId first = graph_.add(old_.op(old_node), inputs, types);
+    graph_.set_origin(old_.origin(old_node));
+    const ValueId first = graph_.add_like(old_, old_node, inputs);
     ValueId next = first;
     for (const ValueId result : old_.results(old_node)) set_image(result, next++);
     return first;

@@ -1,0 +1,123 @@
+#include "bridge/watch.h"
+
+#include <ATen/SequenceNumber.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/function.h>
+
+#include <map>
+
+#include "bridge/storage.h"
+#include "runtime/aten_call.h"
+
+namespace markstep::bridge {
+namespace {
+
+using IValues = c10::ArrayRef<c10::IValue>;
+
+std::atomic<bool> checks_finite = false;
+thread_local std::optional<uint64_t> call_digest;
+thread_local bool is_in_watched_op = false;
+// By the number of the last autograd node that was made before the op ran.
+thread_local std::map<uint64_t, PlacePtr> forward_places;
+
+void add_to_digest(std::string_view op, IValues arguments) {
+  uint64_t hash = hash_combine(*call_digest, hash_of(op));
+  for (const c10::IValue& argument : arguments) {
+    for_each_tensor(argument, [&](const at::Tensor& tensor) {
+      if (tensor.defined())
+        hash = hash_combine(hash_combine(hash, hash_of(tensor.scalar_type())),
+                            hash_of(tensor.sizes()));
+    });
+  }
+  call_digest = hash;
+}
+
+PlacePtr place_of(std::string_view op) {
+  constexpr size_t kMostRemembered = 1 << 16;
+  PlacePtr here = place_here(std::string(op));
+  const auto node = torch::autograd::get_current_node();
+  if (!node) {
+    if (forward_places.size() >= kMostRemembered) forward_places.erase(forward_places.begin());
+    forward_places.try_emplace(at::sequence_number::peek() - 1, here);
+    return here;
+  }
+  // A view records nothing, so it goes with the next op.
+  const auto forward = forward_places.lower_bound(node->sequence_nr());
+  if (forward == forward_places.end()) return here;
+  return std::make_shared<Place>(Place{forward->second->scope + "backward/",
+                                       forward->second->source,
+                                       text("{} in {}", op, node->name())});
+}
+
+enum class Worst : uint8_t { kFinite, kInfinity, kNaN };
+
+Worst worst_of(const at::Tensor& tensor) {
+  if (!tensor.defined() || tensor.layout() != c10::kStrided || tensor.numel() == 0 ||
+      tensor._is_zerotensor() || !(tensor.is_floating_point() || tensor.is_complex()) ||
+      tensor.element_size() == 1 || !(tensor.is_xla() || tensor.is_cpu())) {
+    return Worst::kFinite;
+  }
+  const at::Tensor host =
+      tensor.is_cpu() ? tensor : tensor_on(fetch_storage(tensor.storage()), geometry_of(tensor));
+  const PlainDispatch plain;
+  if (host.isfinite().all().item<bool>()) return Worst::kFinite;
+  if (!host.isnan().any().item<bool>()) return Worst::kInfinity;
+  return Worst::kNaN;
+}
+
+// A NaN in data from the host counts as new, but an infinity there is likely a mask's.
+Worst worst_of(IValues values, bool are_inputs) {
+  Worst worst = Worst::kFinite;
+  for (const c10::IValue& value : values) {
+    if (are_inputs && value.isDouble() && !std::isfinite(value.toDouble()))
+      worst = std::max(worst, std::isnan(value.toDouble()) ? Worst::kNaN : Worst::kInfinity);
+    for_each_tensor(value, [&](const at::Tensor& tensor) {
+      const bool is_host_data = tensor.defined() && !tensor.is_xla() && tensor.dim() != 0;
+      if (is_host_data && !are_inputs) return;
+      worst = std::max(worst,
+                       std::min(worst_of(tensor), is_host_data ? Worst::kInfinity : Worst::kNaN));
+    });
+  }
+  return worst;
+}
+
+void run_checked(std::string_view op, std::vector<c10::IValue>& stack, size_t arity,
+                 c10::function_ref<void()> run) {
+  const size_t below = stack.size() - arity;
+  const std::vector<c10::IValue> arguments(stack.begin() + below, stack.end());
+  const Worst before = worst_of(arguments, true);
+  run();
+  const Worst after =
+      std::max(worst_of(arguments, false), worst_of(IValues(stack).slice(below), false));
+  if (after <= before) return;
+  const PlacePtr place = place_of(op);
+  fail(ErrorKind::kRuntime, text("{} made {} at {}{} (MARKSTEP_CHECK_FINITE is set)", place->op,
+                                 after == Worst::kNaN ? "a NaN" : "an infinity", place->source,
+                                 place->scope.empty() ? "" : ", in " + place->scope));
+}
+
+}  // namespace
+
+void watch(std::string_view op, std::vector<c10::IValue>& stack, size_t arity,
+           c10::function_ref<void()> run) {
+  if ((!call_digest && !wants_places() && !checks_finite) || is_in_watched_op) [[likely]]
+    return run();
+  is_in_watched_op = true;
+  const auto leave = c10::make_scope_exit([] { is_in_watched_op = false; });
+  if (call_digest) add_to_digest(op, torch::jit::last(stack, arity));
+  note_place(op);
+  if (!checks_finite) return run();
+  run_checked(op, stack, arity, run);
+}
+
+void note_place(std::string_view op) {
+  if (wants_places() || checks_finite) set_current_place(place_of(op));
+}
+
+std::optional<uint64_t> exchange_call_digest(std::optional<uint64_t> next) {
+  return std::exchange(call_digest, next);
+}
+
+void check_finite(bool checks) { checks_finite = checks; }
+
+}  // namespace markstep::bridge

@@ -1,0 +1,250 @@
+#include "collectives/group.h"
+
+#include <cstring>
+#include <future>
+#include <numeric>
+
+#include "collectives/blame.h"
+#include "collectives/exchange.h"
+#include "runtime/waiting.h"
+#include "support/events.h"
+
+namespace markstep::collectives {
+namespace {
+
+using namespace std::chrono_literals;
+
+enum Tag : uint8_t { kCollectives, kMessagesUp, kMessagesDown, kNever };
+
+struct Abandoned {
+  int rank;
+  std::string reason;
+};
+
+bool is_message(const Collective& call) { return call.kind == Collective::Kind::kMessage; }
+
+Tag tag_of(const Collective& call) {
+  if (!is_message(call)) return kCollectives;
+  return call.members[0] < call.members[1] ? kMessagesUp : kMessagesDown;
+}
+
+void wait_interruptibly(Transfer& transfer) {
+  wait_with_waiter([&] { return transfer.wait_for(50ms); });
+}
+
+}  // namespace
+
+class Group::Work final : public Transfer {
+ public:
+  Work(std::shared_ptr<Group> group, Collective collective)
+      : group_(std::move(group)), state_(new State{std::move(collective)}) {}
+
+  void start(std::span<const Type> types, const std::byte* const* inputs) override {
+    int64_t bytes = 0;
+    for (const Type& type : types) offsets_.push_back(std::exchange(bytes, bytes + type.bytes()));
+    state_->data = allocate(bytes);
+    for (size_t index = 0; index < types.size(); ++index) {
+      if (types[index].numel() != 0)
+        std::memcpy(state_->data.get() + offsets_[index], inputs[index], types[index].bytes());
+    }
+    state_->dtype = types[0].dtype;
+    state_->bytes = bytes;
+    launch(Header::ready(state_->call, types));
+  }
+
+  void abandon(const std::string& reason) override {
+    if (!has_started_) launch(Header::abandoned(state_->call, reason));
+  }
+
+  bool wait_for(std::chrono::milliseconds time) override {
+    if (ended_.wait_for(time) != std::future_status::ready) return false;
+    ended_.get();
+    return true;
+  }
+
+  const std::byte* result(size_t index) const override {
+    return state_->data.get() + offsets_[index];
+  }
+
+ private:
+  // What the lane holds. Were it to hold the group, it could be left to join its own thread.
+  struct State {
+    Collective call;
+    Memory data = {};
+    DType dtype = DType::kU8;
+    int64_t bytes = 0;
+    std::promise<void> end = {};
+  };
+
+  void launch(const Header& header) {
+    group_->enqueue(state_->call, [&group = *group_, state = state_, header] {
+      try {
+        run(group, *state, header);
+        state->end.set_value();
+      } catch (...) {
+        state->end.set_exception(std::current_exception());
+      }
+    });
+    has_started_ = true;
+  }
+
+  static void run(Group& group, State& state, const Header& header) {
+    Span span("collective", state.call.name, state.call.place);
+    if (span) span->bytes = static_cast<double>(state.bytes);
+    std::optional<Fault> fault = group.fault();
+    try {
+      if (!fault) {
+        Round round(*group.link_, tag_of(state.call), group.timeout_);
+        group.agree(state.call, header, round);
+        if (span) span->detail = text("{} us until all came", (event_time() - span->start) / 1000);
+        state.data = exchange(state.call, state.dtype, state.bytes / size_of(state.dtype),
+                              state.data, round);
+        return;
+      }
+    } catch (const LostPeer& lost) {
+      fault = group.fault();
+      if (!fault) fault = {ErrorKind::kRuntime, find_cause(group.link_, lost, group.timeout_)};
+    } catch (const Fault& found) {
+      fault = found;
+      post_cause(group.link_, found.cause);
+    } catch (const Abandoned& found) {
+      fail(ErrorKind::kRuntime, text("{} cannot finish: rank {} could not compute its part: {}",
+                                     state.call.name, found.rank, found.reason));
+    } catch (const std::exception&) {
+      fault = {ErrorKind::kRuntime,
+               post_cause(group.link_, text("rank {} failed: {}", group.link_->rank(),
+                                            message_of(std::current_exception())))};
+    }
+    fault = group.end_with(*fault);
+    fail(fault->kind, text("{} cannot finish: {}", state.call.name, fault->cause));
+  }
+
+  std::shared_ptr<Group> group_;
+  std::shared_ptr<State> state_;
+  std::shared_future<void> ended_ = state_->end.get_future();
+  std::vector<int64_t> offsets_;
+  bool has_started_ = false;
+};
+
+Group::~Group() { end_with({ErrorKind::kRuntime, "this replica has ended"}); }
+
+std::shared_ptr<Transfer> Group::prepare(Collective collective) {
+  return std::make_shared<Work>(shared_from_this(), std::move(collective));
+}
+
+void Group::enqueue(const Collective& collective, std::function<void()> task) {
+  const std::pair key = is_message(collective)
+                            ? std::pair(collective.members[0], collective.members[1])
+                            : std::pair(Collective::kNobody, Collective::kNobody);
+  const std::lock_guard lock(mutex_);
+  const auto [lane, is_new] = lanes_.try_emplace(key);
+  if (is_new) lane->second.add([this] { name_thread(text("rank {} collectives", link_->rank())); });
+  lane->second.add(std::move(task));
+}
+
+void Group::agree(const Collective& collective, Header own, Round& round) {
+  std::vector<Header> headers(collective.members.size(), own);
+  for (size_t index = 0; index < headers.size(); ++index) {
+    if (collective.members[index] == link_->rank()) continue;
+    round.receive(headers[index].bytes(), collective.members[index]);
+    round.send(own.bytes(), collective.members[index]);
+  }
+  round.finish();
+  for (size_t index = 0; index < headers.size(); ++index) {
+    if (auto found = disagreement(link_->rank(), own, collective.members[index], headers[index]))
+      throw Fault{found->is_of_types ? ErrorKind::kValue : ErrorKind::kRuntime, found->message};
+  }
+  // All members see this alike, so they stay in step and may go on.
+  for (size_t index = 0; index < headers.size(); ++index) {
+    if (headers[index].state == Header::State::kAbandoned)
+      throw Abandoned{collective.members[index], headers[index].detail.data()};
+  }
+}
+
+std::optional<Group::Fault> Group::fault() {
+  const std::lock_guard lock(mutex_);
+  return fault_;
+}
+
+Group::Fault Group::end_with(Fault fault) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (fault_) return *fault_;
+    fault_ = fault;
+  }
+  disconnect();
+  return fault;
+}
+
+// Gloo has no call for this, but closes all connections when a wait times out.
+void Group::disconnect() {
+  std::byte nothing{};
+  for (int peer = 0; peer < link_->size(); ++peer) {
+    try {
+      if (peer != link_->rank()) link_->receive({&nothing, 1}, peer, kNever)->wait(1ms);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): that is the aim.
+    }
+  }
+}
+
+void Group::close(const std::string& reason) {
+  if (fault()) return;
+  end_with({ErrorKind::kRuntime, post_cause(link_, text("rank {} {}", link_->rank(), reason))});
+}
+
+std::vector<std::string> Group::share(const std::string& name, const std::string& payload) {
+  std::vector<int> everyone(link_->size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  const auto gather = [&](const void* bytes, const Type& type) {
+    auto transfer = prepare({Collective::Kind::kGather, name, everyone});
+    const auto* input = static_cast<const std::byte*>(bytes);
+    transfer->start({&type, 1}, &input);
+    wait_interruptibly(*transfer);
+    return transfer;
+  };
+  const int64_t own_length = std::ssize(payload);
+  const auto measured = gather(&own_length, {DType::kI64});
+  const std::span lengths(reinterpret_cast<const int64_t*>(measured->result(0)), everyone.size());
+  const int64_t longest = std::ranges::max(lengths);
+  std::vector<std::string> payloads(everyone.size());
+  if (longest == 0) return payloads;
+  const std::string padded = payload + std::string(longest - own_length, '\0');
+  const auto shared = gather(padded.data(), {DType::kU8, {longest}});
+  for (const int rank : everyone)
+    payloads[rank].assign(reinterpret_cast<const char*>(shared->result(0)) + rank * longest,
+                          lengths[rank]);
+  return payloads;
+}
+
+void Group::leave(const std::string& reason) {
+  const auto said = std::make_shared<std::promise<void>>();
+  enqueue({Collective::Kind::kGather, "", {}}, [this, reason, said] {
+    if (!fault()) say_farewell(reason);
+    said->set_value();
+  });
+  const std::future<void> ended = said->get_future();
+  wait_with_waiter([&] { return ended.wait_for(50ms) == std::future_status::ready; });
+}
+
+void Group::say_farewell(const std::string& reason) {
+  Header own = Header::leaving(reason);
+  std::vector<Header> answers(3 * link_->size());
+  Round round(*link_, kCollectives, timeout_), up(*link_, kMessagesUp, timeout_),
+      down(*link_, kMessagesDown, timeout_);
+  Header* answer = answers.data();
+  for (int peer = 0; peer < link_->size(); ++peer) {
+    if (peer == link_->rank()) continue;
+    // A peer that waits for a message hears it too, though we do not wait for that.
+    for (Round* each : {&round, &up, &down}) {
+      each->receive(answer++->bytes(), peer);
+      each->send(own.bytes(), peer);
+    }
+  }
+  try {
+    round.finish();
+  } catch (const LostPeer&) {  // NOLINT(bugprone-empty-catch): we have nothing more to ask of it.
+  }
+  end_with({ErrorKind::kRuntime, text("rank {} {}", link_->rank(), reason)});
+}
+
+}  // namespace markstep::collectives

@@ -1,0 +1,59 @@
+// One replica's end of the link to all the others, be they threads or processes.
+#pragma once
+
+#include <atomic>
+#include <map>
+
+#include "collectives/header.h"
+#include "collectives/lane.h"
+#include "collectives/round.h"
+#include "support/error.h"
+
+namespace markstep::collectives {
+
+class Group final : public Communicator, public std::enable_shared_from_this<Group> {
+ public:
+  Group(std::shared_ptr<Link> link, std::chrono::milliseconds timeout)
+      : link_(std::move(link)), timeout_(timeout) {}
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group() override;
+
+  std::shared_ptr<Transfer> prepare(Collective collective) override;
+  void close(const std::string& reason) override;
+
+  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
+
+  // These two wait, and can be interrupted. They come after all transfers that have started.
+
+  // Gives each rank's payload.
+  std::vector<std::string> share(const std::string& name, const std::string& payload);
+  // Stays until each of the others has left too, or has found that it waits in vain. Closing at
+  // once could cut off the end of the last collective.
+  void leave(const std::string& reason);
+
+ private:
+  class Work;
+  struct Fault {
+    ErrorKind kind;
+    std::string cause;
+  };
+
+  void enqueue(const Collective& collective, std::function<void()> task);
+  // Raises unless all members are ready for the same collective.
+  void agree(const Collective& collective, Header own, Round& round);
+  // Makes this the end of all work, unless that has come already.
+  Fault end_with(Fault fault);
+  std::optional<Fault> fault();
+  void disconnect();
+  void say_farewell(const std::string& reason);
+
+  std::shared_ptr<Link> link_;
+  std::atomic<std::chrono::milliseconds> timeout_;
+  std::mutex mutex_;
+  std::optional<Fault> fault_;
+  // By source and target for messages, which must not hold up each other. Last, so it ends first.
+  std::map<std::pair<int, int>, Lane> lanes_;
+};
+
+}  // namespace markstep::collectives

@@ -1,0 +1,38 @@
+// What members tell each other before any data moves. Gloo aborts the process over a message of the
+// wrong length, and a message of the right length may still belong to another collective.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+
+#include "runtime/communicator.h"
+
+namespace markstep::collectives {
+
+struct Header {
+  enum class State : uint64_t { kReady, kAbandoned, kLeaving };  // NOLINT(performance-enum-size)
+
+  static Header ready(const Collective& collective, std::span<const Type> types);
+  static Header abandoned(const Collective& collective, const std::string& reason);
+  static Header leaving(const std::string& reason);
+
+  std::span<std::byte> bytes() { return std::as_writable_bytes(std::span(this, 1)); }
+
+  State state = State::kReady;
+  uint64_t call_digest = 0, type_digest = 0;
+  // For messages; cut short where they do not fit.
+  std::array<char, 168> call = {};
+  std::array<char, 320> detail = {};
+};
+
+struct Disagreement {
+  bool is_of_types;
+  std::string message;
+};
+
+// Why these two cannot go on together.
+std::optional<Disagreement> disagreement(int own_rank, const Header& own, int other_rank,
+                                         const Header& other);
+
+}  // namespace markstep::collectives

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "collectives/link.h"
+
+namespace markstep::collectives {
+
+// Thrown by a round. Every wait is for one rank, so a fault always has a name.
+struct LostPeer {
+  int rank;
+  bool was_silent;
+};
+
+// Sends and receives that are under way together.
+class Round {
+ public:
+  Round(Link& link, int tag, std::chrono::milliseconds timeout)
+      : link_(link), tag_(tag), timeout_(timeout) {}
+
+  int rank() const { return link_.rank(); }
+  void send(std::span<std::byte> bytes, int peer) { add(&Link::send, bytes, peer); }
+  void receive(std::span<std::byte> bytes, int peer) { add(&Link::receive, bytes, peer); }
+
+  // Waits for them all. The round can then be used again.
+  void finish() {
+    const auto deadline = std::chrono::steady_clock::now() + timeout_;
+    if (lost_) throw LostPeer{*lost_, false};
+    for (const auto& [request, peer] : std::exchange(requests_, {})) {
+      const auto left =
+          std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+      try {
+        request->wait(std::max(left, std::chrono::milliseconds(1)));
+      } catch (const std::exception&) {
+        throw LostPeer{peer, std::chrono::steady_clock::now() >= deadline};
+      }
+    }
+  }
+
+ private:
+  void add(decltype(&Link::send) begin, std::span<std::byte> bytes, int peer) {
+    if (bytes.empty()) return;
+    try {
+      requests_.emplace_back((link_.*begin)(bytes, peer, tag_), peer);
+    } catch (const std::exception&) {
+      if (!lost_) lost_ = peer;
+    }
+  }
+
+  Link& link_;
+  int tag_;
+  std::chrono::milliseconds timeout_;
+  std::vector<std::pair<Link::RequestPtr, int>> requests_;
+  std::optional<int> lost_;
+};
+
+}  // namespace markstep::collectives

@@ -1,0 +1,21 @@
+// The parts of `markstep._engine`, whose names are documented in python/markstep/_engine.pyi.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+namespace markstep {
+
+namespace py = pybind11;
+using Unlocked = py::call_guard<py::gil_scoped_release>;
+
+namespace collectives {
+class Link;
+}
+
+std::shared_ptr<collectives::Link> make_link(const py::handle& gloo, const py::handle& store);
+
+void define_replicas(py::module_& module);
+void define_profiler(py::module_& module);
+
+}  // namespace markstep

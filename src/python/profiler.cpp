@@ -1,0 +1,95 @@
+#include <pybind11/functional.h>
+
+#include "bridge/watch.h"
+#include "python/parts.h"
+#include "runtime/observer.h"
+#include "support/events.h"
+
+namespace markstep {
+namespace {
+
+// The starts of the file names that are not the user's. Guarded by the GIL.
+std::vector<std::string>& library_paths() {
+  static auto* const kPaths = new std::vector<std::string>;
+  return *kPaths;
+}
+
+// Names may hold any bytes.
+py::object as_text(std::string_view bytes) {
+  return py::reinterpret_steal<py::object>(
+      PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
+}
+
+std::string as_bytes(const py::handle& words) {
+  return py::reinterpret_steal<py::bytes>(
+      PyUnicode_AsEncodedString(words.ptr(), "utf-8", "backslashreplace"));
+}
+
+// The innermost line outside the libraries, or else the outermost of all.
+std::string locate_in_python() {
+  if (Py_IsInitialized() == 0) return "";
+  const py::gil_scoped_acquire held;
+  auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  while (frame) {
+    auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    const auto code =
+        py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetCode(raw)));
+    const std::string file = as_bytes(reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename);
+    auto outer =
+        py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
+    const auto holds_file = [&](const std::string& path) { return file.starts_with(path); };
+    if (!outer || std::ranges::none_of(library_paths(), holds_file))
+      return text("{}:{}", file, PyFrame_GetLineNumber(raw));
+    frame = std::move(outer);
+  }
+  return "";
+}
+
+py::tuple take_capture() {
+  const Capture capture = stop_capture();
+  py::list events;
+  for (const Event& each : capture.events) {
+    events.append(py::make_tuple(each.kind, as_text(each.name), each.thread, each.start,
+                                 each.duration, as_text(each.place.scope),
+                                 as_text(each.place.source), as_text(each.place.op),
+                                 as_text(each.detail), each.flops, each.bytes, each.memory));
+  }
+  return py::make_tuple(events, capture.thread_names, capture.dropped);
+}
+
+void observe_with(const py::object& callback, bool wants_graphs) {
+  if (callback.is_none()) return set_observer(nullptr);
+  const auto observe = [callback](const Submission& it) {
+    if (Py_IsInitialized() == 0) return;
+    const py::gil_scoped_acquire held;
+    callback(as_text(it.graph), it.hash, it.was_compiled, it.is_eager, it.input_count,
+             it.output_count,
+             py::make_tuple(it.input_bytes, it.output_bytes, it.footprint.reused_bytes,
+                            it.footprint.temporary_bytes, it.footprint.own_bytes));
+  };
+  set_observer(new Observer{observe, wants_graphs});
+}
+
+}  // namespace
+
+void define_profiler(py::module_& module) {
+  set_locator(locate_in_python);
+  module.def("set_library_paths", [](const std::vector<py::str>& paths) {
+    library_paths().clear();
+    for (const py::str& path : paths) library_paths().push_back(as_bytes(path));
+  });
+  py::class_<Scope>(module, "Scope")
+      .def(py::init([](const py::str& name) { return std::make_unique<Scope>(as_bytes(name)); }))
+      .def("end", [](Scope& scope, std::string kind, const py::str& detail) {
+        scope.end(std::move(kind), as_bytes(detail));
+      });
+  module.def("event_time", event_time);
+  module.def("is_capturing", is_capturing);
+  module.def("start_capture", start_capture);
+  module.def("stop_capture", take_capture);
+  module.def("keep_places", keep_places);
+  module.def("observe", observe_with);
+  module.def("check_finite", bridge::check_finite);
+}
+
+}  // namespace markstep

@@ -1,0 +1,54 @@
+#include "support/place.h"
+
+#include <vector>
+
+#include "support/events.h"
+
+namespace markstep {
+namespace {
+
+std::atomic<bool> keeps_places = false;
+std::string (*locator)() = nullptr;
+thread_local PlacePtr own_place;
+thread_local std::vector<std::shared_ptr<Scope::State>> own_scopes;
+
+void forget_ended_scopes() {
+  std::erase_if(own_scopes, [](const auto& scope) { return !scope->is_open; });
+}
+
+}  // namespace
+
+bool wants_places() { return is_capturing() || keeps_places.load(std::memory_order_relaxed); }
+void keep_places(bool always) { keeps_places = always; }
+void set_locator(std::string (*locate)()) { locator = locate; }
+
+PlacePtr place_here(std::string op) {
+  forget_ended_scopes();
+  std::string path;
+  for (const auto& scope : own_scopes) path += scope->name + "/";
+  return std::make_shared<Place>(
+      Place{std::move(path), locator != nullptr ? locator() : "", std::move(op)});
+}
+
+const PlacePtr& current_place() {
+  static const PlacePtr kNowhere;
+  return wants_places() ? own_place : kNowhere;
+}
+
+void set_current_place(PlacePtr place) { own_place = std::move(place); }
+
+Scope::Scope(std::string name) : state_(new State{std::move(name), event_time()}) {
+  forget_ended_scopes();
+  own_scopes.push_back(state_);
+}
+
+void Scope::end(std::string kind, std::string detail) {
+  if (!state_->is_open.exchange(false) || !is_capturing()) return;
+  add_event({.kind = std::move(kind),
+             .name = state_->name,
+             .place = *place_here(""),
+             .detail = std::move(detail),
+             .start = state_->start});
+}
+
+}  // namespace markstep
