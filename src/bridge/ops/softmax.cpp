@@ -26,7 +26,7 @@ Value log_softmax_gradient(Value grad, Value y, int64_t axis) {
   constexpr int64_t kMostExactColumns = int64_t{1} << 24;
   Graph& graph = grad.graph();
   if (const auto softmax = LogSoftmax::match(y)) y = softmax->of(emit(Recall{}, {softmax->logits}));
-  if (graph.op_of(grad.id()).as<Place>() == nullptr || axis != 1 ||
+  if (graph.op_of(grad.id()).as<PlaceInRows>() == nullptr || axis != 1 ||
       y.shape()[1] > kMostExactColumns) {
     return grad - exp(y) * sum(grad, {axis});
   }

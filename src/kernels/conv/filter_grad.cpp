@@ -9,9 +9,9 @@
 namespace markstep::kernels {
 namespace {
 
-class FilterGrad final : public DeepProduct {
+class DeepFilterGrad final : public DeepProduct {
  public:
-  FilterGrad(const ConvolutionSpec& spec, int64_t in, int64_t out)
+  DeepFilterGrad(const ConvolutionSpec& spec, int64_t in, int64_t out)
       : DeepProduct({spec.groups,
                      out,
                      spec.taps() * in,
@@ -99,8 +99,8 @@ class FilterGrad final : public DeepProduct {
 }  // namespace
 
 std::unique_ptr<Product> make_filter_grad(const ConvolutionSpec& spec) {
-  return std::make_unique<FilterGrad>(spec, spec.image.channels / spec.groups,
-                                      spec.result.channels / spec.groups);
+  return std::make_unique<DeepFilterGrad>(spec, spec.image.channels / spec.groups,
+                                          spec.result.channels / spec.groups);
 }
 
 }  // namespace markstep::kernels

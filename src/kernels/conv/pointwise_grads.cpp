@@ -9,14 +9,14 @@ namespace markstep::kernels {
 namespace {
 
 // Of both operands together: with the result and the hooks' operands, a block stays in L2.
-constexpr int64_t kBlockElements = int64_t{24} << 10;
-constexpr int64_t kLeastBlockRows = 48, kMostBlockRows = 192;
+constexpr int64_t kSweptElements = int64_t{24} << 10;
+constexpr int64_t kLeastSweptRows = 48, kMostBlockRows = 192;
 // The filter and a task's share of its gradient are in the cache too.
 constexpr int64_t kMostFilterElements = int64_t{64} << 10;
 
 int64_t block_rows(const ConvolutionSpec& spec) {
-  const int64_t rows = kBlockElements / (spec.image.channels + spec.result.channels);
-  return round_up(std::clamp(rows, kLeastBlockRows, kMostBlockRows), int64_t{2} * kTileRows);
+  const int64_t rows = kSweptElements / (spec.image.channels + spec.result.channels);
+  return round_up(std::clamp(rows, kLeastSweptRows, kMostBlockRows), int64_t{2} * kTileRows);
 }
 
 class PointwiseGrads final : public Product {

@@ -4,7 +4,7 @@ namespace markstep::kernels {
 namespace {
 
 // The depth is cut so that a panel's chunk stays in L1 while the block's rows pass it.
-constexpr int64_t kChunkDepth = 384;
+constexpr int64_t kRowChunkDepth = 384;
 // The block of the result stays in L2.
 constexpr int64_t kMostBlockElements = int64_t{48} << 10;
 
@@ -27,7 +27,7 @@ void RowProduct::plan(const Shape& shape, Sizes row_edges, int threads) {
   shape_ = shape;
   blocks_.rows = std::move(row_edges);
   shape_.packs_per_task |= blocks_.row_count() == 1;
-  chunk_depth_ = even_part(shape.depth, kChunkDepth);
+  chunk_depth_ = even_part(shape.depth, kRowChunkDepth);
 
   const int64_t all_columns = shape.groups * shape.columns;
   const int64_t tasks =

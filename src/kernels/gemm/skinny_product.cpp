@@ -7,7 +7,7 @@
 namespace markstep::kernels {
 namespace {
 
-constexpr int64_t kMostRows = 8, kLeastElements = int64_t{32} << 10;
+constexpr int64_t kMostSkinnyRows = 8, kLeastElements = int64_t{32} << 10;
 // A task's sums stay in L1.
 constexpr int64_t kMostSums = 4096;
 constexpr int kRowsAtOnce = 4;
@@ -126,7 +126,7 @@ class SkinnyProduct final : public Product {
 
 std::unique_ptr<Product> make_skinny_product_if_faster(const MatmulSpec& spec) {
   const bool has_lines = spec.b_strides[1] == 1 || spec.b_strides[2] == 1;
-  if (spec.batch != 1 || spec.rows > kMostRows || !spec.takes_hooks() || !has_lines ||
+  if (spec.batch != 1 || spec.rows > kMostSkinnyRows || !spec.takes_hooks() || !has_lines ||
       spec.columns < kLanes || spec.depth * spec.columns < kLeastElements) {
     return nullptr;
   }

@@ -11,16 +11,16 @@
 namespace markstep::kernels::winograd {
 namespace {
 
-constexpr int64_t kBlockChannels = 128, kTilesAtOnce = 64;
+constexpr int64_t kGradBlockChannels = 128, kTilesAtOnce = 64;
 
-struct Cutting {
+struct GradCutting {
   Sizes out, in, tiles;
 
-  Cutting(const ConvolutionSpec& spec, int64_t tile_count) {
+  GradCutting(const ConvolutionSpec& spec, int64_t tile_count) {
     const int64_t unit = panel_width(spec.image.channels);
     const int64_t most_parts = ceil_div(tile_count, kTilesAtOnce);
     const int64_t least_tasks = spec.threads == 1 ? 1 : 2 * spec.threads;
-    for (int64_t side = kBlockChannels;; side /= 2) {
+    for (int64_t side = kGradBlockChannels;; side /= 2) {
       out = even_edges(spec.result.channels, ceil_div(spec.result.channels, side), kLanes);
       in = even_edges(spec.image.channels, ceil_div(spec.image.channels, side), unit);
       if (side <= kLanes || block_count() * most_parts >= least_tasks) break;
@@ -35,7 +35,7 @@ struct Cutting {
   int64_t part_count() const { return std::ssize(tiles) - 1; }
 };
 
-double cost_of(const ConvolutionSpec& spec, const Cutting& cutting) {
+double cost_of(const ConvolutionSpec& spec, const GradCutting& cutting) {
   const int64_t in = ceil_div(spec.image.channels, kLanes), out = spec.result.channels;
   const int64_t tasks = cutting.block_count() * cutting.part_count();
   const double each_tile =
@@ -50,7 +50,7 @@ double cost_of(const ConvolutionSpec& spec, const Cutting& cutting) {
 
 class FilterGrad final : public Product {
  public:
-  FilterGrad(const ConvolutionSpec& spec, const Tiling& tiling, Cutting cutting)
+  FilterGrad(const ConvolutionSpec& spec, const Tiling& tiling, GradCutting cutting)
       : tiling_(tiling), cutting_(std::move(cutting)), direct_(kernels::make_filter_grad(spec)) {}
 
   int64_t task_count() const override { return cutting_.block_count() * cutting_.part_count(); }
@@ -116,7 +116,7 @@ class FilterGrad final : public Product {
   }
 
   Tiling tiling_;
-  Cutting cutting_;
+  GradCutting cutting_;
   std::unique_ptr<Product> direct_;
 };
 
@@ -124,7 +124,7 @@ class FilterGrad final : public Product {
 
 std::unique_ptr<Product> make_filter_grad(const ConvolutionSpec& spec, double budget) {
   const Tiling tiling{spec.image, spec.result, spec.rows.padding, spec.columns.padding};
-  Cutting cutting(spec, spec.batch * tiling.down() * tiling.across());
+  GradCutting cutting(spec, spec.batch * tiling.down() * tiling.across());
   if (cost_of(spec, cutting) > budget) return nullptr;
   return std::make_unique<FilterGrad>(spec, tiling, std::move(cutting));
 }

@@ -9,7 +9,7 @@ namespace {
 // A transformed filter up to this size is made once, and stays in the last cache for all tasks.
 // A larger one is made by each task for itself, a piece at a time, and must serve more tiles.
 constexpr int64_t kMostSharedFilterElements = int64_t{1} << 20;
-constexpr int64_t kTilesAtOnce = 48, kTilesForOwnFilter = 144;
+constexpr int64_t kFilteredTiles = 48, kTilesForOwnFilter = 144;
 constexpr int64_t kBlockChannels = 128, kChunkChannels = 128, kOwnChunkChannels = 64;
 // Of the filter, transposed at a time in L1.
 constexpr int64_t kPackedChannels = 16;
@@ -32,7 +32,7 @@ struct Cutting {
     panel = rows * ceil_div(out, panel_width(out)) < flow.threads ? kLanes : panel_width(out);
     shares_filter = tiles > kTilesForOwnFilter &&
                     kPoints * flow.read.channels * out <= kMostSharedFilterElements;
-    tiles_at_once = shares_filter ? kTilesAtOnce : kTilesForOwnFilter;
+    tiles_at_once = shares_filter ? kFilteredTiles : kTilesForOwnFilter;
     int64_t row_blocks = ceil_div(rows, std::max<int64_t>(tiles_at_once / tiling.across(), 1));
     const int64_t least_tasks = flow.threads == 1 ? 1 : 2 * flow.threads;
     channels = even_edges(
