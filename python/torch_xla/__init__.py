@@ -5,15 +5,18 @@ from torch_xla import (
     _environment,
     _optimizer_state,
     _torch_integration,
+    _torchrun,
     backends,
     experimental,
     runtime,
 )
 from torch_xla._compile import compile, step
 from torch_xla._devices import device, device_count, devices, real_devices
+from torch_xla._launch import launch
 from torch_xla._random import manual_seed
 from torch_xla._step import sync
 from torch_xla.core import xla_model as _xla_model  # noqa: F401  Binds `torch_xla.core.xla_model`.
+from torch_xla.distributed import xla_backend as _xla_backend  # noqa: F401  Registers it.
 
 __all__ = [
     "_XLAC",
@@ -23,6 +26,7 @@ __all__ = [
     "device_count",
     "devices",
     "experimental",
+    "launch",
     "manual_seed",
     "real_devices",
     "runtime",
@@ -37,3 +41,4 @@ _environment.select_default_device_type()
 _environment.turn_off_hub_kernels()
 _torch_integration.install()
 _optimizer_state.install()
+_torchrun.adopt_if_launched()

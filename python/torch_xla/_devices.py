@@ -39,6 +39,11 @@ def xla_real_devices(devices: Iterable[DeviceLike] | None = None) -> list[str]:
     return [f"CPU:{index}" for index in indices]
 
 
+def indices_of(tensors: Iterable[torch.Tensor]) -> set[int]:
+    """Returns the `xla` devices that the tensors are on."""
+    return {tensor.get_device() for tensor in tensors if tensor.is_xla}
+
+
 def index_of(device: DeviceLike) -> int:
     """Returns the index of an existing `xla` device, however the caller spelled it."""
     if device is None or isinstance(device, int):

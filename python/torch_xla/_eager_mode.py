@@ -9,6 +9,7 @@ import torch
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from torch_xla._devices import indices_of
 from torch_xla._native import engine
 
 
@@ -22,8 +23,7 @@ class _SubmitEachOp(TorchDispatchMode):  # type: ignore[no-untyped-call, unused-
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         leaves = _pytree.tree_leaves((result, args))
-        places = {leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor)}
-        for index in (place.index for place in places if place.type == "xla"):
+        for index in indices_of(leaf for leaf in leaves if isinstance(leaf, torch.Tensor)):
             engine.submit_eagerly(index)
         return result
 

@@ -2,6 +2,8 @@
 
 import os
 
+DEFAULT_PORT = "12355"
+
 
 def metrics_file() -> str | None:
     """Where each step end appends the metrics report: a path, `STDOUT` or `STDERR`."""
@@ -40,6 +42,26 @@ def shard_ordinal(default: int) -> int:
 
 def master_address() -> str:
     return os.environ.get("MASTER_ADDR") or "localhost"
+
+
+def collective_timeout() -> float:
+    """The seconds that a replica waits for a silent partner."""
+    words = os.environ.get("MARKSTEP_COLLECTIVE_TIMEOUT") or "1800"
+    try:
+        seconds = float(words)
+    except ValueError:
+        seconds = 0
+    if not 0.001 <= seconds <= 1e9:
+        raise ValueError(
+            f"MARKSTEP_COLLECTIVE_TIMEOUT must be a positive number of seconds, not {words!r}"
+        )
+    return seconds
+
+
+def chosen_threads() -> int | None:
+    """The thread count that the user gave each process."""
+    first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(first) if first.isdecimal() and int(first) > 0 else None
 
 
 def device_type() -> str | None:

@@ -20,7 +20,9 @@ def reduce_gradients(
     """Replaces each gradient with its mean over the replicas, or over the caller's group."""
     if _replicas.world_size() > 1:
         scale = 1 / len(_collectives.own_group(groups))
-        _collectives.all_reduce(_collectives.REDUCE_SUM, fetch_gradients(optimizer), scale, groups)
+        # In the order in which backward makes them, so that the first bucket can leave early.
+        gradients = fetch_gradients(optimizer)[::-1]
+        _collectives.all_reduce(_collectives.REDUCE_SUM, gradients, scale, groups)
 
 
 def optimizer_step(

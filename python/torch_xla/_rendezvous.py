@@ -15,7 +15,7 @@ def rendezvous(tag: str, payload: bytes = b"", replicas: Sequence[int] = ()) -> 
     if replicas and sorted(replicas) != list(range(_replicas.world_size())):
         raise ValueError(f"a rendezvous is of all replicas, but got only {list(replicas)}")
     _step.sync()
-    return _replicas.exchange(f"rendezvous({tag!r})", payload)
+    return _replicas.exchange_bytes(f"rendezvous({tag!r})", payload)
 
 
 def mesh_reduce(tag: str, data: Any, reduce_fn: Callable[[list[Any]], Any]) -> Any:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
-from torch_xla import _replicas
-from torch_xla._communicator import ThreadCommunicator
+from torch_xla import _cores, _replicas
+from torch_xla._membership import Membership
 from torch_xla._native import engine
 
 
@@ -19,7 +20,8 @@ def run(
     `on_failure` must make the replicas that are still running finish soon.
     """
     size = len(device_indices)
-    communicator = ThreadCommunicator(size)
+    store = dist.HashStore()
+    memberships = [Membership(n, size, each, lambda: store) for n, each in enumerate(device_indices)]
     results: list[Any] = [None] * size
     errors: list[BaseException] = []
     all_threads, grad_enabled = torch.get_num_threads(), torch.is_grad_enabled()
@@ -29,27 +31,29 @@ def run(
 
     def run_replica(ordinal: int) -> None:
         try:
+            memberships[ordinal].store()
             engine.set_default_device(device_indices[ordinal])
-            torch.set_num_threads(max(1, all_threads // size))
+            torch.set_num_threads(max(1, min(all_threads, _cores.quota()) // size))
             torch.set_grad_enabled(grad_enabled)
             torch.autograd.set_multithreading_enabled(backward_hops_threads)
             results[ordinal] = function(ordinal)
-            communicator.leave(ordinal, "has already returned")
+            memberships[ordinal].leave("has already returned")
         except BaseException as error:
             errors.append(error)  # Before leaving, which makes the others raise too.
-            communicator.leave(ordinal, f"raised {error!r}")
+            memberships[ordinal].fail(error)
             on_failure()
         finally:
             finished[ordinal].set()
 
-    with _replicas.replicated(device_indices, communicator):
+    with _replicas.replicated(memberships):
         for ordinal in range(size):
             name = f"markstep-replica-{ordinal}"
             threading.Thread(target=run_replica, args=(ordinal,), name=name, daemon=True).start()
         try:
             _wait_for_all(finished)
         except BaseException:
-            communicator.leave(0, "was interrupted")
+            for membership in memberships:
+                membership.interrupt("was interrupted")
             on_failure()
             _wait_for_all(finished)
             raise

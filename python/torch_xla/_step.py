@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 
 from torch_xla import _environment, _metrics_file, _replicas, _step_closures
-from torch_xla._devices import DeviceLike, index_of
+from torch_xla._devices import DeviceLike, index_of, indices_of
 from torch_xla._native import engine
 
 # The devices whose last step end was that of a `StepTrace`.
@@ -39,7 +39,7 @@ def end_step_unless_traced(device_index: int) -> bool:
 
 def submit_work_of(tensors: Iterable[torch.Tensor], wait: bool = False) -> None:
     """Submits the pending work of the tensors' devices. This is no step end."""
-    for index in {tensor.get_device() for tensor in tensors if tensor.device.type == "xla"}:
+    for index in indices_of(tensors):
         engine.submit(index)
         if wait:
             engine.wait(index)

@@ -25,9 +25,25 @@ __all__ = [
     "world_size",
 ]
 
-# All replicas are threads of one process, which addresses every device.
-addressable_device_count = local_device_count = global_device_count = _devices.device_count
-addressable_runtime_device_count = global_runtime_device_count = _devices.device_count
+addressable_runtime_device_count = _devices.device_count
+
+
+def addressable_device_count() -> int:
+    """Returns the number of devices that this process trains on."""
+    return 1 if _replicas.of_process() else _devices.device_count()
+
+
+def local_device_count() -> int:
+    """Returns the number of devices on this host."""
+    return local_process_count() * addressable_device_count()
+
+
+def global_device_count() -> int:
+    """Returns the number of devices on all hosts."""
+    return process_count() * addressable_device_count()
+
+
+global_runtime_device_count = global_device_count
 
 
 def device_type() -> str | None:
@@ -57,32 +73,37 @@ def global_ordinal() -> int:
 
 def local_ordinal() -> int:
     """Returns the calling replica's place among those on its host."""
-    return _replicas.ordinal()
+    return _replicas.local_ordinal()
 
 
 def host_index() -> int:
     """Returns this host's place among those that run replicas."""
-    return 0
+    replica = _replicas.of_process()
+    return replica.host_index if replica else 0
 
 
 def process_index() -> int:
     """Returns this process's place among those that run replicas."""
-    return 0
+    replica = _replicas.of_process()
+    return replica.membership.rank if replica else 0
 
 
 def process_count() -> int:
     """Returns the number of processes that run replicas."""
-    return 1
+    replica = _replicas.of_process()
+    return replica.membership.size if replica else 1
 
 
 def local_process_count() -> int:
     """Returns the number of processes that run replicas on this host."""
-    return 1
+    replica = _replicas.of_process()
+    return replica.local_size if replica else 1
 
 
 def global_runtime_device_attributes() -> list[dict[str, str]]:
     """Returns a dict with the hardware `name` of each device."""
-    return [{"name": name} for name in _devices.real_devices()]
+    kind = _devices.real_devices()[0].partition(":")[0]
+    return [{"name": f"{kind}:{index}"} for index in range(global_device_count())]
 
 
 def is_bf16_supported() -> bool:

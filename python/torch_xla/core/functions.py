@@ -121,6 +121,7 @@ class SyncBatchNorm(nn.Module):
 
     def _statistics(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         rows = rows.to(self.running_mean.dtype)
-        count = sum(_replicas.exchange("SyncBatchNorm", len(rows)))
-        mean = _apply(_SharedSum, rows.sum(0)) / count
+        totals = _apply(_SharedSum, torch.cat([rows.sum(0), rows.new_full((1,), len(rows))]))
+        count = totals[-1].detach()
+        mean = totals[:-1] / count
         return mean, _apply(_SharedSum, (rows - mean).square().sum(0)) / count

@@ -136,7 +136,7 @@ def get_ordinal(defval: int = 0) -> int:
 
 def get_local_ordinal(defval: int = 0) -> int:
     """Returns the replica's place among those on its host; outside one, `defval`."""
-    return _replicas.ordinal() if _replicas.current() else defval
+    return _replicas.local_ordinal() if _replicas.current() else defval
 
 
 def is_master_ordinal(local: bool = True) -> bool:

@@ -182,10 +182,10 @@ MISBEHAVIOUR = {
         "replica 1 is broken",
     ),
     "exits": (lambda n, _: reduce() if n else sys.exit(3), SystemExit, "3"),
-    "returns": (lambda n, _: n and reduce(), RuntimeError, "replica 0 has already returned"),
+    "returns": (lambda n, _: n and reduce(), RuntimeError, "rank 0 has already returned"),
     "other-call": (lambda n, _: reduce() if n else xm.rendezvous("a"), RuntimeError, "out of step"),
     "other-tag": (lambda n, _: xm.rendezvous(str(n)), RuntimeError, "out of step"),
-    "other-shape": (lambda n, _: reduce(n + 1), ValueError, r"gave torch.float32 of shape \[2\]"),
+    "other-shape": (lambda n, _: reduce(n + 1), ValueError, r"rank 1 gave f32\[2\]"),
     "bad-groups": (
         lambda n, _: xm.all_gather(own_values(n), groups=[[0]]),
         ValueError,

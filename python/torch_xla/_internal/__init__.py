@@ -1,0 +1,1 @@
+"""The private names of PyTorch/XLA that client libraries and tests use."""

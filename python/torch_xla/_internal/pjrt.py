@@ -1,0 +1,37 @@
+"""Launchers for tests."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch_xla import _launch, _replica_threads
+from torch_xla._devices import device_count
+
+__all__ = ["run_multiprocess", "spawn", "spawn_threads"]
+
+
+def run_multiprocess(
+    fn: Callable[..., Any], *args: Any, start_method: str = "spawn", **kwargs: Any
+) -> dict[int, Any]:
+    """Calls `fn(*args, **kwargs)` in a process for each device, and gives the results by ordinal."""
+    call = functools.partial(fn, *args, **kwargs)
+    return _launch.run(_without_ordinal, (call,), None, False, start_method, keeps_results=True)
+
+
+def spawn(
+    fn: Callable[..., Any],
+    nprocs: int | None = None,
+    start_method: str = "spawn",
+    args: Sequence[Any] = (),
+) -> None:
+    """`xmp.spawn`, with its arguments in another order."""
+    _launch.spawn(fn, args, nprocs, start_method=start_method)
+
+
+def spawn_threads(fn: Callable[..., Any], args: Sequence[Any] = ()) -> None:
+    """Calls `fn(ordinal, *args)` on a thread for each device."""
+    _replica_threads.run(lambda n: fn(n, *args), range(device_count()), on_failure=lambda: None)
+
+
+def _without_ordinal(_: int, call: Callable[[], Any]) -> Any:
+    return call()

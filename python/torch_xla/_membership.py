@@ -1,0 +1,137 @@
+"""A replica's connection to the others, from its first collective to its end."""
+
+import contextlib
+import datetime
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch.distributed as dist
+
+from torch_xla import _environment
+from torch_xla._native import engine
+
+# The first replica to find what went wrong posts it here. The engine uses the same key.
+CAUSE_KEY = "cause"
+# Gloo cannot be interrupted while it connects, so it starts only once all are known to be there.
+_CONNECT_TIMEOUT = datetime.timedelta(seconds=60)
+
+
+def pauses(seconds: float) -> Iterator[None]:
+    """Yields at growing intervals, until the time is up."""
+    deadline, pause = time.monotonic() + seconds, 0.001
+    while True:
+        yield
+        if time.monotonic() >= deadline:
+            return
+        time.sleep(pause)
+        pause = min(1.5 * pause, 0.2)
+
+
+def loopback_device() -> Any:
+    return dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")
+
+
+class Membership:
+    def __init__(
+        self,
+        rank: int,
+        size: int,
+        device_index: int,
+        open_store: Callable[[], dist.Store],
+        make_gloo_device: Callable[[], Any] = loopback_device,
+    ) -> None:
+        self.rank, self.size, self.device_index = rank, size, device_index
+        self._open_store, self._make_gloo_device = open_store, make_gloo_device
+        self._store: dist.Store | None = None
+        self._group: engine.Group | None = None
+        self._timeout = datetime.timedelta(seconds=_environment.collective_timeout())
+        self._lock = threading.RLock()
+        self.is_running = True
+
+    @property
+    def is_connected(self) -> bool:
+        return self._group is not None
+
+    def store(self) -> dist.Store:
+        with self._lock:
+            if self._store is None:
+                self._store = self._open_store()
+            return self._store
+
+    def group(self, purpose: str) -> engine.Group:
+        """Connects on the first call, which waits for all the others."""
+        with self._lock:
+            if self._group is None:
+                self._wait_for_all(purpose)
+                self._group = engine.Group(self._connect(), self.store(), self._timeout)
+                engine.join(self.device_index, self._group)
+            if not self.is_running:
+                raise RuntimeError(f"{purpose} cannot start: rank {self.rank} has left the others")
+            return self._group
+
+    def set_timeout(self, timeout: datetime.timedelta) -> None:
+        self._timeout = timeout
+        if self._group is not None:
+            self._group.set_timeout(timeout)
+
+    def finish_collectives(self) -> None:
+        """Runs those that are only recorded, too."""
+        engine.submit_transfers(self.device_index)
+        engine.wait(self.device_index)
+
+    def leave(self, reason: str) -> None:
+        """Does its part in what it has begun. Whoever wants more gets `rank N <reason>`."""
+        if self._group is None:
+            return self.interrupt(reason)
+        self.finish_collectives()
+        self._group.leave(reason)
+        self._end()
+
+    def interrupt(self, reason: str) -> None:
+        """Fails every collective that is not complete. Safe on any thread."""
+        if self._group is not None:
+            self._group.close(reason)
+        elif self._store is not None:
+            with contextlib.suppress(RuntimeError):  # The store's host may have gone first.
+                self._store.compare_set(CAUSE_KEY, "", f"rank {self.rank} {reason}")
+
+    def fail(self, error: BaseException) -> None:
+        """Leaves at once, and tells the others why."""
+        first_line = str(error).partition("\n")[0][:500].encode(errors="replace").decode()
+        self.interrupt(f"raised {type(error).__name__}: {first_line}".rstrip(": "))
+        if self._group is not None:
+            with contextlib.suppress(Exception):  # Or the device would raise it to its next user.
+                self.finish_collectives()
+            self._end()
+
+    def _end(self) -> None:
+        self.is_running = False
+        engine.join(self.device_index, None)
+
+    def _wait_for_all(self, purpose: str) -> None:
+        store, keys = self.store(), [f"joined/{rank}" for rank in range(self.size)]
+        store.set(keys[self.rank], "")
+        for _ in pauses(self._timeout.total_seconds()):
+            if store.check(keys):
+                return
+            if store.check([CAUSE_KEY]):
+                break
+        absent = ", ".join(str(rank) for rank, key in enumerate(keys) if not store.check([key]))
+        cause = store.compare_set(CAUSE_KEY, "", silence(absent, self.rank, self._timeout))
+        raise RuntimeError(f"{purpose} cannot finish: {cause.decode()}")
+
+    def _connect(self) -> Any:
+        options = dist.ProcessGroupGloo._Options()
+        options._devices = [self._make_gloo_device()]
+        options._threads, options._timeout = 1, _CONNECT_TIMEOUT
+        store = dist.PrefixStore("gloo", self.store())
+        return dist.ProcessGroupGloo(store, self.rank, self.size, options)  # type: ignore[call-arg, arg-type, unused-ignore]
+
+
+def silence(absent: str, rank: int, timeout: datetime.timedelta) -> str:
+    return (
+        f"rank {absent} has not answered rank {rank} in {timeout.total_seconds():g} s. "
+        "If it is only slow, raise MARKSTEP_COLLECTIVE_TIMEOUT."
+    )

@@ -1,0 +1,215 @@
+"""The `xla` back end of `torch.distributed`, and the init method `xla://`.
+
+Its collectives are recorded as any op is, so their work handles are finished from the start.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from torch_xla import _exchanges, _replicas, _torchrun
+from torch_xla._collectives import overwrite
+
+__all__ = ["ProcessGroupXla"]
+
+_REDUCTIONS = {
+    "SUM": "sum",
+    "AVG": "sum",
+    "PRODUCT": "mul",
+    "MIN": "min",
+    "MAX": "max",
+    "BAND": "and",
+    "BOR": "or",
+}
+
+
+class ProcessGroupXla(dist.ProcessGroup):
+    """Takes tensors on the device, and on the CPU, for which it waits."""
+
+    def __init__(self, members: Sequence[int]) -> None:
+        super().__init__(members.index(_replicas.ordinal()), len(members))  # type: ignore[call-overload, call-arg, arg-type, unused-ignore]
+        self._members = list(members)
+        self._name = self._description = ""
+
+    def getBackendName(self) -> str:  # noqa: N802
+        return "xla"
+
+    def getGroupName(self) -> str:  # noqa: N802
+        return self._name
+
+    def setGroupName(self, name: str) -> None:  # noqa: N802
+        self._name = name
+
+    def getGroupDesc(self) -> str:  # noqa: N802
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:  # noqa: N802
+        self._description = description
+
+    def allreduce(self, tensors: Any, opts: Any = None) -> Any:
+        return _done(tensors, self._reduced("all_reduce", tensors, opts))
+
+    allreduce_coalesced = allreduce
+
+    def reduce(self, tensors: Any, opts: Any) -> Any:
+        totals = self._reduced(f"reduce to {self._members[opts.rootRank]}", tensors, opts)
+        return _done(tensors, totals if self.rank() == opts.rootRank else None)
+
+    def broadcast(self, tensors: Any, opts: Any = None) -> Any:
+        root = opts if isinstance(opts, int) else getattr(opts, "rootRank", 0)
+        values = _exchanges.broadcast("broadcast", tensors, self._members, self._members[root])
+        return _done(tensors, None if self.rank() == root else values)
+
+    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+        return _deal_out(outputs, _exchanges.gather("all_gather", inputs, self._members))
+
+    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Any:
+        return self.all_gather_single_coalesced([output], [tensor])
+
+    def all_gather_single_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+        return _fill(outputs, _exchanges.gather("all_gather", inputs, self._members))
+
+    def gather(self, outputs: Any, inputs: Any, opts: Any) -> Any:
+        name = f"gather to {self._members[opts.rootRank]}"
+        stacks = _exchanges.gather(name, inputs, self._members)
+        return _deal_out(outputs, stacks) if self.rank() == opts.rootRank else _done([])
+
+    def scatter(self, outputs: Any, inputs: Any, opts: Any) -> Any:
+        stacks = [each.expand(self.size(), *each.shape) for each in outputs]
+        if self.rank() == opts.rootRank:
+            stacks = [self._stacked(parts) for parts in inputs]
+        name = f"scatter from {self._members[opts.rootRank]}"
+        dealt = _exchanges.all_to_all(name, stacks, self._members)
+        return _done(outputs, [stack[opts.rootRank] for stack in dealt])
+
+    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+        return self.reduce_scatter_single_coalesced(outputs, map(self._stacked, inputs), opts)
+
+    def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Any:
+        return self.reduce_scatter_single_coalesced([output], [tensor], opts)
+
+    def reduce_scatter_single_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+        reduction, scale = self._reduction(opts)
+        stacks = [self._split(each) for each in inputs]
+        return _fill(
+            outputs,
+            _exchanges.reduce_scatter("reduce_scatter", reduction, stacks, self._members, scale),
+        )
+
+    def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+        stacks = _exchanges.all_to_all("all_to_all", [self._stacked(inputs)], self._members)
+        return _deal_out([outputs], stacks)
+
+    def all_to_all_single(
+        self, output: Tensor, tensor: Tensor, output_sizes: Any, input_sizes: Any, opts: Any = None
+    ) -> Any:
+        if len({*(output_sizes or ()), *(input_sizes or ())}) > 1:
+            raise NotImplementedError("all_to_all_single on the xla back end needs even splits")
+        return _fill([output], _exchanges.all_to_all("all_to_all", [self._split(tensor)], self._members))
+
+    def send(self, tensors: Any, target: int, tag: int = 0) -> Any:
+        for tensor in tensors:
+            _exchanges.message(tensor, _replicas.ordinal(), self._members[target], tag)
+        return _done(tensors)
+
+    def recv(self, tensors: Any, source: int, tag: int = 0) -> Any:
+        ends = self._members[source], _replicas.ordinal()
+        return _done(tensors, [_exchanges.message(tensor, *ends, tag) for tensor in tensors])
+
+    def recv_anysource(self, tensors: Any, tag: int = 0) -> Any:
+        raise NotImplementedError("recv on the xla back end needs a source rank")
+
+    def barrier(self, opts: Any = None) -> Any:
+        # Reading the result waits for it.
+        _exchanges.gather("barrier", [torch.zeros(1, device="cpu")], self._members)
+        return _done([])
+
+    # The names in older releases of PyTorch.
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
+    def _reduction(self, opts: Any) -> tuple[str, float]:
+        op = getattr(opts, "reduceOp", opts) or dist.ReduceOp.SUM
+        name = getattr(op, "op", op).name
+        if name not in _REDUCTIONS:
+            raise NotImplementedError(f"the xla back end reduces by {list(_REDUCTIONS)}, not {name}")
+        return _REDUCTIONS[name], 1 / self.size() if name == "AVG" else 1.0
+
+    def _reduced(self, name: str, tensors: Sequence[Tensor], opts: Any) -> list[Tensor]:
+        reduction, scale = self._reduction(opts)
+        return _exchanges.reduce(name, reduction, tensors, self._members, scale)
+
+    def _stacked(self, parts: Sequence[Tensor]) -> Tensor:
+        if len(parts) != self.size():
+            raise ValueError(f"a group of {self.size()} needs as many tensors, but got {len(parts)}")
+        return torch.stack([part.detach() for part in parts])
+
+    def _split(self, tensor: Tensor) -> Tensor:
+        if tensor.dim() == 0 or len(tensor) % self.size():
+            raise ValueError(f"cannot cut shape {list(tensor.shape)} into {self.size()} equal parts")
+        return tensor.detach().reshape(self.size(), tensor.numel() // self.size())
+
+
+def _done(outputs: Sequence[Tensor], values: Sequence[Tensor] | None = None) -> Any:
+    if values is not None:
+        overwrite(outputs, values)
+    future: Any = torch.futures.Future()
+    future.set_result(list(outputs))
+    return torch._C._distributed_c10d._create_work_from_future(future)
+
+
+def _fill(outputs: Sequence[Tensor], values: Sequence[Tensor]) -> Any:
+    pairs = zip(outputs, values, strict=True)
+    return _done(outputs, [value.reshape(output.shape) for output, value in pairs])
+
+
+def _deal_out(lists: Sequence[Sequence[Tensor]], stacks: Sequence[Tensor]) -> Any:
+    return _done(list(itertools.chain(*lists)), [part for stack in stacks for part in stack])
+
+
+def _make_group(options: Any, _: Any) -> ProcessGroupXla:
+    members = list(options.global_ranks_in_group or range(options.group_size))
+    replica = _replicas.current() or _torchrun.replica_from_variables()
+    if not options.global_ranks_in_group:
+        wanted = options.group_rank, options.group_size
+        if replica is None and options.group_size > 1:
+            replica = _torchrun.adopt_store(options.store, *wanted)
+        if wanted != (_replicas.ordinal(), _replicas.world_size()):
+            raise ValueError(
+                f"the xla back end was given rank {wanted[0]} of {wanted[1]}, "
+                f"but this is replica {_replicas.ordinal()} of {_replicas.world_size()}"
+            )
+        if replica and options.timeout != dist.default_pg_timeout:  # type: ignore[attr-defined, unused-ignore]
+            replica.membership.set_timeout(options.timeout)
+        if replica and options.group_size > 1:
+            replica.membership.group("init_process_group")
+    return ProcessGroupXla(members)
+
+
+_starts = itertools.count()
+
+
+def _meet(url: str, timeout: timedelta | None = None, **_: Any) -> Iterator[tuple[Any, int, int]]:
+    replica = _replicas.current() or _torchrun.replica_from_variables()
+    if replica is None:
+        yield dist.HashStore(), 0, 1
+    elif replica.is_process:
+        own = replica.membership
+        yield dist.PrefixStore(f"c10d/{next(_starts)}", own.store()), own.rank, own.size
+    else:
+        raise RuntimeError(
+            "torch.distributed has one rank for each process, and these replicas are threads: "
+            "start them with torch_xla.launch"
+        )
+
+
+dist.Backend.register_backend("xla", _make_group, extended_api=True, devices=["xla"])
+dist.register_rendezvous_handler("xla", _meet)  # type: ignore[no-untyped-call, unused-ignore]
