@@ -50,7 +50,7 @@ test-asan: $(VENV)/.requirements
 
 test-tsan: $(VENV)/.requirements
 	$(call build_for_tests,build/tsan,markstep_tests,-DMARKSTEP_SANITIZE=thread)
-	MARKSTEP_ISA=baseline build/tsan/markstep_tests --gtest_brief=1 --gtest_filter='Workers.*:Runtime.*:ProgramCache.*'
+	MARKSTEP_ISA=baseline build/tsan/markstep_tests --gtest_brief=1 --gtest_filter='Workers.*:Runtime.*:Collectives.*:ProgramCache.*'
 
 bench-kernels: install
 	$(call build_for_tests,$(BUILD),markstep_kernel_bench)

@@ -44,7 +44,9 @@ def divide(nodes: Sequence[Sequence[Core]], count: int) -> list[list[Core]]:
     return [list(part) for node, n in zip(nodes, tenants, strict=True) for part in _cut(node, n)]
 
 
-def numa_nodes(cpus: Iterable[int], root: Path = Path("/sys/devices/system/cpu")) -> list[list[Core]]:
+def numa_nodes(
+    cpus: Iterable[int], root: Path = Path("/sys/devices/system/cpu")
+) -> list[list[Core]]:
     """Groups the CPUs by NUMA node and by core."""
     nodes: dict[str, dict[str, list[int]]] = {}
     for cpu in sorted(cpus):

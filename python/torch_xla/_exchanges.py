@@ -36,7 +36,9 @@ def reduce(
     return _record("reduce", name, tensors, members, reduction=reduction, scale=scale)
 
 
-def broadcast(name: str, tensors: Sequence[Tensor], members: Sequence[int], root: int) -> list[Tensor]:
+def broadcast(
+    name: str, tensors: Sequence[Tensor], members: Sequence[int], root: int
+) -> list[Tensor]:
     return _record("broadcast", f"{name}(from {root})", tensors, members, source=root)
 
 

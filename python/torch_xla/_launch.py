@@ -81,7 +81,9 @@ def run(
         arguments = (count, folder, fn, args, keeps_results)
         context = mp.start_processes(_be_replica, arguments, count, False, daemon, start_method)  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
         _wait_for(context, folder)
-        return {rank: pickle.loads(_result_file(folder, rank).read_bytes()) for rank in range(count)}
+        return {
+            rank: pickle.loads(_result_file(folder, rank).read_bytes()) for rank in range(count)
+        }
 
 
 def _result_file(folder: Path, rank: int) -> Path:
@@ -109,7 +111,9 @@ def _be_replica(
     _replicas.become(_replicas.Replica(membership, rank, size, folder=folder))
     try:
         result = _call(fn, rank, args)
-        _result_file(folder, rank).write_bytes(pickle.dumps(to_host(result) if keeps_result else None))
+        _result_file(folder, rank).write_bytes(
+            pickle.dumps(to_host(result) if keeps_result else None)
+        )
         membership.leave("has already returned")
     except BaseException as error:
         # Numbered before the others hear of it, since they then fail too.

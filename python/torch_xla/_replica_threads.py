@@ -21,7 +21,9 @@ def run(
     """
     size = len(device_indices)
     store = dist.HashStore()
-    memberships = [Membership(n, size, each, lambda: store) for n, each in enumerate(device_indices)]
+    memberships = [
+        Membership(n, size, each, lambda: store) for n, each in enumerate(device_indices)
+    ]
     results: list[Any] = [None] * size
     errors: list[BaseException] = []
     all_threads, grad_enabled = torch.get_num_threads(), torch.is_grad_enabled()

@@ -88,7 +88,9 @@ def _open_store(rank: int, size: int) -> dist.Store:
     os.environ.setdefault("MASTER_ADDR", _environment.master_address())
     os.environ.setdefault("MASTER_PORT", _environment.DEFAULT_PORT)
     timeout = datetime.timedelta(seconds=_environment.collective_timeout())
-    store = dist.PrefixStore("markstep", next(dist.rendezvous("env://", rank, size, timeout=timeout))[0])
+    store = dist.PrefixStore(
+        "markstep", next(dist.rendezvous("env://", rank, size, timeout=timeout))[0]
+    )
     return dist.PrefixStore(_agree_on_prefix(store, rank, size, timeout), store)
 
 

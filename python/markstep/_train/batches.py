@@ -24,9 +24,17 @@ Batch: TypeAlias = tuple[torch.Tensor, torch.Tensor]
 
 
 class Batches:
-    """Makes `(images, labels)` as CPU tensors."""
+    """Makes `(images, labels)` as CPU tensors, for one of `process_count` processes."""
 
-    def __init__(self, dataset: Dataset, model_input: ModelInput, settings: Settings) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        model_input: ModelInput,
+        settings: Settings,
+        process_index: int = 0,
+        process_count: int = 1,
+    ) -> None:
+        self._own = slice(process_index, None, process_count)
         self._dataset = dataset
         self._input = model_input
         self._settings = settings
@@ -43,14 +51,14 @@ class Batches:
         return _made_ahead(self._training_jobs(steps), self._settings.workers)
 
     def for_test(self) -> Iterator[Batch]:
-        """Yields every test image, in order."""
+        """Yields this process's share of the test images, with none added to even them out."""
         rows, size = np.arange(len(self._dataset.test)), self._settings.test_batch_size
-        return self._of_test_rows(rows[start : start + size] for start in rows[::size])
+        return self._of_test_rows(rows[start : start + size] for start in rows[::size][self._own])
 
     def for_timing_test(self, count: int) -> Iterator[Batch]:
         """Yields `count` full batches, going round the test images."""
         rows, total = np.arange(self._settings.test_batch_size), len(self._dataset.test)
-        return self._of_test_rows((rows + n * len(rows)) % total for n in range(count))
+        return self._of_test_rows((rows + n * len(rows)) % total for n in range(count)[self._own])
 
     def _of_test_rows(self, batches: Iterable[NDArray[np.int64]]) -> Iterator[Batch]:
         jobs = (partial(self._make, self._dataset.test, rows, None) for rows in batches)
@@ -66,7 +74,7 @@ class Batches:
                 draws = None
                 if self._augmentation is not Augmentation.NONE:
                     draws = random.random((len(train), pixels.DRAWS_PER_IMAGE), np.float32)
-            for batch in range(place * replicas, (place + 1) * replicas):
+            for batch in range(place * replicas, (place + 1) * replicas)[self._own]:
                 rows = order[batch * self.batch_size : (batch + 1) * self.batch_size]
                 yield partial(self._make, train, rows, None if draws is None else draws[rows])
 

@@ -2,43 +2,43 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Any, Literal
+from functools import partial
+from typing import Literal, TypeAlias
 
 import torch
-from torch import nn
 
-import torch_xla.runtime as xr
 from markstep._throughput import Throughput
 from markstep._train import evaluation, schedule
 from markstep._train.batches import Batch
 from markstep._train.job import Job
+from markstep._train.learner import Learner
 from torch_xla.debug import metrics
+
+_Mode: TypeAlias = Literal["train", "validation"]
 
 
 def run(job: Job) -> None:
     settings = job.settings
     steps = settings.benchmark_warmup_steps + settings.benchmark_steps
-    passes = {
+    passes: dict[_Mode, Iterable[Batch]] = {
         "train": job.batches.for_training(range(steps)),
         "validation": job.batches.for_timing_test(steps * settings.model_count),
     }
     for mode, batches in passes.items():
-        figures = job.parallel(_time_steps, batches, job=job, mode=mode)[0]
+        figures = job.on_each_replica(partial(_time_steps, job, mode), batches)
+        if not job.is_master:
+            continue
         ranks = (f"p{p} {1e3 * figures[f'{mode}_latency_{p}']:.2f} ms" for p in (50, 90, 99))
         rate = figures[f"{mode}_throughput"]
         print(f"{mode}: {rate:.1f} samples/s; a step takes {', '.join(ranks)}", file=sys.stderr)
-    if settings.metrics_debug:
+    if settings.metrics_debug and job.is_master:
         print(metrics.metrics_report(), file=sys.stderr)
 
 
 def _time_steps(
-    model: nn.Module,
-    batches: Iterable[Batch],
-    *_: Any,
-    job: Job,
-    mode: Literal["train", "validation"],
+    job: Job, mode: _Mode, learner: Learner, batches: Iterable[Batch]
 ) -> dict[str, float]:
-    settings, learner = job.settings, job.learners[xr.global_ordinal()]
+    settings, model = job.settings, learner.model
     meter = Throughput(
         warmup_steps=settings.benchmark_warmup_steps,
         steps=settings.benchmark_steps,

@@ -1,6 +1,7 @@
 """Saves a run so that it can go on exactly where it stopped. The format is in the manual."""
 
 import copy
+import io
 import os
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,22 @@ from typing import Any
 import torch
 
 import torch_xla.core.xla_model as xm
+import torch_xla.runtime as xr
 from markstep._errors import CommandError
 from markstep._train.history import History
 from markstep._train.job import Job
 from markstep._train.learner import Learner
+from torch_xla import _replicas
 
 FORMAT_VERSION = 1
 
 
 def save(path: Path, job: Job, step: int, history: History) -> None:
     """Writes the state after `step` steps. The file is replaced whole or not at all."""
+    own = xm._maybe_convert_to_cpu([_own_state(learner) for learner in job.learners])
+    replicas = [state for share in _replicas.exchange("saving", own) for state in share]
+    if not job.is_master:
+        return
     master, standardize = job.learners[0], job.model_input.standardize
     content = {
         "format_version": FORMAT_VERSION,
@@ -29,7 +36,7 @@ def save(path: Path, job: Job, step: int, history: History) -> None:
         "mean": list(standardize.mean),
         "std": list(standardize.std),
         "run": _identity(job),
-        "replicas": [_own_state(learner) for learner in job.learners],
+        "replicas": replicas,
         "host_rng": torch.get_rng_state(),
         "history": history,
     }
@@ -49,12 +56,15 @@ def save(path: Path, job: Job, step: int, history: History) -> None:
             partial.unlink()
 
 
-def restore(path: Path, job: Job) -> tuple[int, History]:
-    """Loads the file into the job. Returns the number of steps done, and their history."""
-    content = _read(path)
+def restore(path: Path, job: Job) -> tuple[int, History] | None:
+    """Loads the file into the job. Returns the number of steps done and their history, if any."""
+    content = _read_newest(path)
+    if content is None:
+        return None
     try:
         _require_same_run(path, content, job)
-        for learner, own in zip(job.learners, content["replicas"], strict=True):
+        states = content["replicas"][xr.process_index() :: xr.process_count()]
+        for learner, own in zip(job.learners, states, strict=True):
             _restore_learner(learner, content, own)
         torch.set_rng_state(content["host_rng"])
         return int(content["step"]), dict(content["history"])
@@ -83,6 +93,29 @@ def _own_state(learner: Learner) -> dict[str, Any]:
         "buffers": dict(learner.model.named_buffers()),
         "rng": xm.get_rng_state(learner.device) if learner.device.type == "xla" else None,
     }
+
+
+def _read_newest(path: Path) -> dict[str, Any] | None:
+    """Hosts need share no files, and the master may be another one after a restart."""
+    own = _read(path) if path.exists() and xr.local_ordinal() == 0 else None
+    if xr.process_count() == 1:
+        return own
+    steps = _replicas.exchange("resuming", own.get("step", 0) if own else -1)
+    holder = steps.index(max(steps))
+    if max(steps) < 0:
+        return None
+    data = (
+        torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
+        if xr.process_index() == holder
+        else None
+    )
+    length = _replicas.exchange("the checkpoint's length", 0 if data is None else len(data))[holder]
+    shared = [torch.empty(length, dtype=torch.uint8) if data is None else data]
+    xm.collective_broadcast(shared, holder)
+    content: dict[str, Any] = torch.load(
+        io.BytesIO(shared[0].numpy().tobytes()), map_location="cpu", weights_only=True
+    )
+    return content
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`markstep train`: checks what needs no PyTorch, then hands over to the trainer."""
 
 import argparse
+import dataclasses
 import os
 
 from markstep import _optional
@@ -16,13 +17,34 @@ SUMMARY = "Train an image classifier and print its test accuracy."
 
 
 def run(flags: argparse.Namespace) -> None:
-    settings = to_settings(flags)
+    settings = _for_launcher(to_settings(flags))
     _check_outputs(settings)
     dataset = _read_dataset(settings)
 
-    from markstep._train import benchmark, job, trainer  # These import PyTorch.
+    import torch_xla  # These import PyTorch.
+    from markstep._train import benchmark, job, trainer
 
-    (benchmark if settings.benchmark else trainer).run(job.prepare(settings, dataset))
+    def work(_: int) -> None:
+        (benchmark if settings.benchmark else trainer).run(job.prepare(settings, dataset))
+
+    try:
+        torch_xla.launch(work, debug_single_process=True)
+    except RuntimeError as error:
+        if " cannot finish: " not in str(error):
+            raise
+        raise CommandError(str(error).partition("\n")[0]) from error
+
+
+def _for_launcher(settings: Settings) -> Settings:
+    """Under `torchrun`, each process is one replica."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
+        return settings
+    count = int(os.environ["WORLD_SIZE"])
+    if settings.replicas not in (1, count):
+        raise CommandError(
+            f"torchrun has started {count} replicas, so leave out --replicas {settings.replicas}"
+        )
+    return dataclasses.replace(settings, replicas=count)
 
 
 def _read_dataset(settings: Settings) -> Dataset | None:

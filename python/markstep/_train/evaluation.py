@@ -1,14 +1,18 @@
 """Measures a model's loss and accuracy on every test image."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import nn
 from torch.nn import functional
 
+import torch_xla.core.xla_model as xm
+import torch_xla.runtime as xr
 from markstep._train.batches import Batch
 from markstep._train.job import Job
+from torch_xla import _replicas
 from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
 
@@ -23,16 +27,29 @@ class Scores(NamedTuple):
 
 @torch.no_grad()
 def evaluate(job: Job, model: nn.Module) -> Scores:
-    """Runs on the master alone, so the scores are those of the model that a checkpoint holds."""
-    master = job.learners[0]
+    """Gives the scores of the master's model, which a checkpoint holds. All processes call it."""
+    first = job.learners[0]
     batches: Iterable[Batch] = job.batches.for_test()
-    if master.device.type == "xla":
-        batches = MpDeviceLoader(batches, master.device, device_prefetch_size=2)
+    if first.device.type == "xla":
+        batches = MpDeviceLoader(batches, first.device, device_prefetch_size=2)
     model.eval()
-    sums = [score_sums(master.predict(model, images), labels) for images, labels in batches]
-    total = torch.stack([each.cpu() for each in sums]).double().sum(0)
+    with _masters_buffers(model):
+        sums = [score_sums(first.predict(model, images), labels) for images, labels in batches]
+    own = torch.stack([torch.zeros(3), *(each.cpu() for each in sums)]).double().sum(0)
+    total = torch.stack(_replicas.exchange("the test scores", own)).sum(0)
     loss, top1, top5 = (total / len(job.dataset.test)).tolist()
     return Scores(loss, 100 * top1, 100 * top5)
+
+
+@contextmanager
+def _masters_buffers(model: nn.Module) -> Iterator[None]:
+    """Replicas share their weights, but not their batch-norm statistics."""
+    buffers = list(model.buffers()) if xr.process_count() > 1 else []
+    own = [each.clone() for each in buffers]
+    xm.collective_broadcast(buffers)
+    yield
+    for buffer, kept in zip(buffers, own, strict=True):
+        buffer.copy_(kept)
 
 
 def score_sums(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

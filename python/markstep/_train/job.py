@@ -1,12 +1,15 @@
 """Sets up all that a training run or a benchmark works with."""
 
 import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 import torch_xla
 import torch_xla.core.xla_model as xm
+import torch_xla.runtime as xr
 from markstep._data import fake
 from markstep._data.dataset import Dataset
 from markstep._errors import CommandError
@@ -16,6 +19,7 @@ from markstep._train.batches import Batches
 from markstep._train.learner import Learner
 from markstep._train.settings import Settings
 from torch_xla.distributed.data_parallel import DataParallel
+from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
 # A batch of large images takes tens of megabytes, and a few are enough to keep the device fed.
 _BATCHES_AHEAD = 4
@@ -28,25 +32,41 @@ class Job:
     model_input: model.ModelInput
     batches: Batches
     parallel: DataParallel
-    learners: list[Learner]  # By ordinal.
+    learners: list[Learner]  # Of this process's replicas.
+
+    @property
+    def is_master(self) -> bool:
+        """Whether this process reports and saves."""
+        return xr.process_index() == 0
+
+    def on_each_replica(self, loop: Callable[[Learner, Any], Any], batches: Iterable[Any]) -> Any:
+        """Returns what `loop(learner, its batches)` gives on this process's first replica."""
+        if xr.process_count() == 1:
+            return self.parallel(
+                lambda _, own, *__: loop(self.learners[xr.global_ordinal()], own), batches
+            )[0]
+        (learner,) = self.learners
+        return loop(learner, MpDeviceLoader(batches, "xla", device_prefetch_size=_BATCHES_AHEAD))
 
 
 def prepare(settings: Settings, dataset: Dataset | None) -> Job:
     """Builds the replicas, and fake data if `dataset` is None."""
-    devices = _claim_devices(settings.replicas)
+    devices = _claim_devices(settings.replicas // xr.process_count())
     source = sources.find(settings.model, settings.pretrained)
     if dataset is None:
         side = settings.image_size or source.usual_side
         per_step = settings.batch_size * settings.model_count
         dataset = fake.make((source.channels, side, side), source.usual_class_count, per_step)
     model_input = model.choose_input(source, dataset, settings)
-    batches = Batches(dataset, model_input, settings)
+    batches = Batches(dataset, model_input, settings, xr.process_index(), xr.process_count())
 
     torch.manual_seed(settings.seed)
     network = model.build(source, len(dataset.class_names), model_input, batches.batch_size)
-    for ordinal, device in enumerate(devices):  # Or all would drop out the same units.
+    for ordinal, device in enumerate(devices, xr.process_index()):  # Or all would drop out alike.
         torch_xla.manual_seed(settings.seed + ordinal, device)
     parallel = DataParallel(network, devices, numbered=False, device_prefetch_size=_BATCHES_AHEAD)
+    if xr.process_count() > 1:  # Hosts with other CPUs may draw other first weights.
+        xm.broadcast_master_param(parallel.models[0])
     learners = [Learner(copy, settings, n == 0) for n, copy in enumerate(parallel.models)]
     return Job(settings, dataset, model_input, batches, parallel, learners)
 

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
-from typing import Any
 
 import torch
 from torch import nn
@@ -21,6 +20,7 @@ from markstep._train.curves import Curves
 from markstep._train.evaluation import Scores, evaluate
 from markstep._train.history import History
 from markstep._train.job import Job
+from markstep._train.learner import Learner
 from torch_xla._prefetch import WAIT_COUNTER
 from torch_xla.debug import metrics
 
@@ -28,7 +28,8 @@ from torch_xla.debug import metrics
 def run(job: Job) -> None:
     """Trains to the last epoch, with progress on standard error and results on standard output."""
     step, history = _starting_point(job)
-    with closing(Curves(job.settings.logdir, history, step)) as curves:
+    logdir = job.settings.logdir if job.is_master else None
+    with closing(Curves(logdir, history, step)) as curves:
         _Trainer(job, curves, step).run()
 
 
@@ -36,12 +37,12 @@ def _starting_point(job: Job) -> tuple[int, History]:
     path = job.settings.checkpoint
     if path is None or not job.settings.resume:
         return 0, {}
-    if not path.exists():
+    restored = checkpoint.restore(path, job)
+    if job.is_master and restored:
+        print(f"resuming from {path} after step {restored[0]}", file=sys.stderr)
+    elif job.is_master:
         print(f"{path} does not exist yet: starting from the beginning", file=sys.stderr)
-        return 0, {}
-    step, history = checkpoint.restore(path, job)
-    print(f"resuming from {path} after step {step}", file=sys.stderr)
-    return step, history
+    return restored or (0, {})
 
 
 class _Trainer:
@@ -57,7 +58,11 @@ class _Trainer:
         last_step = job.settings.epochs * self._steps_per_epoch
         redraw_seconds = 0.1 if sys.stderr.isatty() else 2.0  # A log file keeps every redraw.
         self._progress = tqdm(
-            total=max(step, last_step), initial=step, unit="step", mininterval=redraw_seconds
+            total=max(step, last_step),
+            initial=step,
+            unit="step",
+            mininterval=redraw_seconds,
+            disable=not job.is_master,
         )
 
     def run(self) -> None:
@@ -69,7 +74,7 @@ class _Trainer:
             scores = evaluate(self._job, self._job.learners[0].model)
         else:
             self._print_speed()
-        print(f"test accuracy: {scores.top1:.2f}%")
+        self._print(f"test accuracy: {scores.top1:.2f}%")
 
     def _run_epoch(self, number: int) -> Scores:
         title = f"epoch {number}/{self._settings.epochs}"
@@ -99,17 +104,18 @@ class _Trainer:
         while self._step < end:
             steps = range(self._step, min(end, (self._step // interval + 1) * interval))
             start = time.perf_counter()
-            self._job.parallel(self._train, self._job.batches.for_training(steps), steps=steps)
+            batches = self._job.batches.for_training(steps)
+            self._job.on_each_replica(partial(self._train, steps), batches)
             xm.wait_device_ops()
             self._training_seconds += time.perf_counter() - start
             self._step = steps.stop
             if self._step < end:
                 self._save()
 
-    def _train(self, model: nn.Module, batches: Iterable[Batch], *_: Any, steps: range) -> None:
+    def _train(self, steps: range, learner: Learner, batches: Iterable[Batch]) -> None:
         """One replica's loop."""
-        learner, is_master = self._job.learners[xr.global_ordinal()], xr.global_ordinal() == 0
-        model.train()
+        is_master = xr.global_ordinal() == 0
+        learner.model.train()
         for step, (images, labels) in enumerate(batches, steps.start):
             loss = learner.train_step(images, labels, step, self._learning_rate(step))
             if is_master:
@@ -141,15 +147,16 @@ class _Trainer:
             checkpoint.save(path, self._job, self._step, self._curves.history)
 
     def _seconds_waited_for_data(self) -> float:
-        return (metrics.counter_value(WAIT_COUNTER) or 0) / 1e6 / self._settings.model_count
+        return (metrics.counter_value(WAIT_COUNTER) or 0) / 1e6 / len(self._job.learners)
 
     def _print(self, text: str) -> None:
-        self._progress.write(text, file=sys.stdout)
-        sys.stdout.flush()
+        if self._job.is_master:
+            self._progress.write(text, file=sys.stdout)
+            sys.stdout.flush()
 
     def _print_speed(self) -> None:
         steps, seconds = self._step - self._first_step, self._training_seconds
-        print(
+        self._print(
             f"trained {self._settings.model} on {len(self._job.dataset.train)} images "
             f"for {steps} step{'s' * (steps > 1)} in {seconds:.1f} s: "
             f"{steps * self._images_per_step / seconds:.0f} samples/s"

@@ -110,7 +110,9 @@ class ProcessGroupXla(dist.ProcessGroup):
     ) -> Any:
         if len({*(output_sizes or ()), *(input_sizes or ())}) > 1:
             raise NotImplementedError("all_to_all_single on the xla back end needs even splits")
-        return _fill([output], _exchanges.all_to_all("all_to_all", [self._split(tensor)], self._members))
+        return _fill(
+            [output], _exchanges.all_to_all("all_to_all", [self._split(tensor)], self._members)
+        )
 
     def send(self, tensors: Any, target: int, tag: int = 0) -> Any:
         for tensor in tensors:
@@ -140,7 +142,9 @@ class ProcessGroupXla(dist.ProcessGroup):
         op = getattr(opts, "reduceOp", opts) or dist.ReduceOp.SUM
         name = getattr(op, "op", op).name
         if name not in _REDUCTIONS:
-            raise NotImplementedError(f"the xla back end reduces by {list(_REDUCTIONS)}, not {name}")
+            raise NotImplementedError(
+                f"the xla back end reduces by {list(_REDUCTIONS)}, not {name}"
+            )
         return _REDUCTIONS[name], 1 / self.size() if name == "AVG" else 1.0
 
     def _reduced(self, name: str, tensors: Sequence[Tensor], opts: Any) -> list[Tensor]:
@@ -149,12 +153,16 @@ class ProcessGroupXla(dist.ProcessGroup):
 
     def _stacked(self, parts: Sequence[Tensor]) -> Tensor:
         if len(parts) != self.size():
-            raise ValueError(f"a group of {self.size()} needs as many tensors, but got {len(parts)}")
+            raise ValueError(
+                f"a group of {self.size()} needs as many tensors, but got {len(parts)}"
+            )
         return torch.stack([part.detach() for part in parts])
 
     def _split(self, tensor: Tensor) -> Tensor:
         if tensor.dim() == 0 or len(tensor) % self.size():
-            raise ValueError(f"cannot cut shape {list(tensor.shape)} into {self.size()} equal parts")
+            raise ValueError(
+                f"cannot cut shape {list(tensor.shape)} into {self.size()} equal parts"
+            )
         return tensor.detach().reshape(self.size(), tensor.numel() // self.size())
 
 

@@ -118,3 +118,10 @@ def test_a_graph_that_looks_at_values_runs_its_ops_each_time(device):
         compiled = openxla(lambda x: x * x.sum().item())
         for value in range(1, 7):
             assert compiled(torch.full((2,), value).to(device)).tolist() == [2 * value**2] * 2
+
+
+def test_graphs_are_counted_alike_whichever_way_an_op_runs():
+    table = torch.arange(12.0).view(4, 3).to("xla")
+    pick = torch_xla.compile(lambda rows: table.index_select(0, rows), max_different_graphs=1)
+    known = torch.tensor([1, 2]).to("xla")
+    assert torch.equal(pick(known), pick(known + 0))

@@ -1,0 +1,119 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <future>
+
+#include "builder.h"
+#include "collectives/group.h"
+#include "runtime/collective_nodes.h"
+#include "runtime/device.h"
+
+namespace markstep::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Stands in for Gloo and its store, whose own threads the sanitizers cannot follow.
+struct PostOffice {
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::map<std::array<int, 3>, std::deque<std::vector<std::byte>>> boxes;
+  std::map<std::string, std::string> notices;
+};
+
+class PostalLink final : public collectives::Link {
+ public:
+  PostalLink(std::shared_ptr<PostOffice> office, int rank, int size)
+      : office_(std::move(office)), rank_(rank), size_(size) {}
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+
+  RequestPtr send(std::span<std::byte> bytes, int peer, int tag) override {
+    const std::lock_guard lock(office_->mutex);
+    office_->boxes[{rank_, peer, tag}].emplace_back(bytes.begin(), bytes.end());
+    office_->changed.notify_all();
+    return std::make_unique<Deferred>([](std::chrono::milliseconds /*timeout*/) {});
+  }
+
+  RequestPtr receive(std::span<std::byte> bytes, int peer, int tag) override {
+    return std::make_unique<Deferred>([=, this](std::chrono::milliseconds timeout) {
+      std::unique_lock lock(office_->mutex);
+      auto& box = office_->boxes[{peer, rank_, tag}];
+      if (!office_->changed.wait_until(lock, std::chrono::system_clock::now() + timeout + 1ms, [&] { return !box.empty(); }))
+        throw std::runtime_error("timed out");
+      ASSERT_EQ(box.front().size(), bytes.size());
+      std::ranges::copy(box.front(), bytes.begin());
+      box.pop_front();
+    });
+  }
+
+  std::string post(const std::string& key, const std::string& notice) override {
+    const std::lock_guard lock(office_->mutex);
+    return office_->notices.try_emplace(key, notice).first->second;
+  }
+  std::optional<std::string> notice(const std::string& /*key*/) override { return std::nullopt; }
+
+ private:
+  struct Deferred final : Request {
+    explicit Deferred(std::function<void(std::chrono::milliseconds)> work) : work(std::move(work)) {}
+    void wait(std::chrono::milliseconds timeout) override { work(timeout); }
+    std::function<void(std::chrono::milliseconds)> work;
+  };
+
+  std::shared_ptr<PostOffice> office_;
+  int rank_, size_;
+};
+
+// Sums `rank + step` over three replicas, in a vector that does not divide among them.
+std::vector<float> sums_on(const std::shared_ptr<PostOffice>& office, int rank) {
+  const auto group =
+      std::make_shared<collectives::Group>(std::make_shared<PostalLink>(office, rank, 3), 60s);
+  Device device(cpu::make_backend());
+  const Type type{DType::kF32, {7}};
+  std::vector<float> sums;
+  for (int step = 0; step < 20; ++step) {
+    Contents total;
+    device.record([&](Trace& trace) {
+      const Value own =
+          broadcast(trace.scalar(type.dtype, Element::of(type.dtype, rank + step)), type.shape);
+      const auto [token, transfer] = trace.start(
+          group->prepare({Collective::Kind::kReduce, "all_reduce", {0, 1, 2}, "sum"}), {&own, 1}, true);
+      trace.write(total, emit(Received{0, type, true}, {emit(AwaitTransfers{}, {token, transfer}), transfer}));
+    });
+    sums.push_back(reinterpret_cast<float*>(device.fetch(total)->memory.get())[step % 7]);
+  }
+  group->leave("has returned");
+  return sums;
+}
+
+TEST(Collectives, ThreeDevicesGetTheSum) {
+  const auto office = std::make_shared<PostOffice>();
+  std::vector<std::future<std::vector<float>>> replicas;
+  replicas.reserve(3);
+  for (int rank = 0; rank < 3; ++rank)
+    replicas.push_back(std::async(std::launch::async, sums_on, office, rank));
+  for (auto& replica : replicas) {
+    for (int step = 0; const float sum : replica.get()) EXPECT_EQ(sum, 3 + 3 * step++);
+  }
+}
+
+// As a backward pass is: the first gradient is ready long before the last, and is recorded earlier
+// than its collective.
+TEST(Collectives, WorkRunsBetweenAStartAndItsWait) {
+  Graph graph;
+  const Type type{DType::kF32, {64, 64}};
+  const Value x = emit(graph, Input{0, type}), transfer = emit(graph, Scalar{0, DType::kI64});
+  const Value early = matmul(x, x), late = matmul(early, x);
+  const Value token = emit(StartTransfer{true}, {transfer, transfer, early});
+  const Value sum = emit(Received{0, type, true}, {emit(AwaitTransfers{}, {token, transfer}), transfer});
+  for (const Value output : {sum, matmul(late, x), token}) graph.add_output({output.id()});
+  const Plan plan = run_pipeline(graph, cpu::passes(), {.verify = true});
+  std::vector<std::string> order;
+  order.reserve(plan.steps.size());
+  for (const Step& step : plan.steps) order.push_back(plan.graph.op(step.nodes[0]).name());
+  EXPECT_EQ(joined(order, ", "), "matmul, start_transfer, matmul, matmul, await_transfers, received 0");
+}
+
+}  // namespace
+}  // namespace markstep::test

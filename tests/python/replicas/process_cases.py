@@ -1,0 +1,296 @@
+"""What replicas do when they are processes. `python process_cases.py` forks a launch for each case.
+
+Forking spares each an import of PyTorch. The outcome is a JSON object, by the cases' names.
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+import traceback
+from datetime import timedelta
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+
+import torch_xla
+import torch_xla.core.functions as xf
+import torch_xla.core.xla_model as xm
+import torch_xla.debug.metrics as met
+import torch_xla.distributed.xla_multiprocessing as xmp
+import torch_xla.runtime as xr
+
+CASES = {}
+
+
+def case(count, raises=None):
+    def add(function):
+        CASES[function.__name__] = function, count, raises
+        return function
+
+    return add
+
+
+def values(rank, length=4):
+    return (torch.arange(float(length)) + 10 * rank).to("xla")
+
+
+def reduced(length=1):
+    return xm.all_reduce("sum", torch.ones(length).to("xla")).tolist()
+
+
+def network(norm=nn.Identity):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(2, 8, 3), norm(8), nn.Tanh(), nn.Flatten(), nn.Linear(32, 3)
+    return nn.Sequential(*layers)
+
+
+def trained(model, parts, update, between=lambda loss: None):
+    """`parts` picks this model's rows of each batch."""
+    device, generator = next(model.parameters()).device, torch.Generator().manual_seed(1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.02, momentum=0.9)
+    for _ in range(4):
+        images = torch.randn(12, 2, 4, 4, generator=generator)
+        optimizer.zero_grad()
+        loss = model(parts(images).to(device)).square().sum() / 12
+        between(loss)
+        (loss * (xr.world_size() if device.type == "xla" else 1)).backward()
+        update(optimizer)
+        torch_xla.sync()
+    return [each.detach().cpu() for each in model.parameters()]
+
+
+def check_training(rank, wrap, update, norms=(nn.Identity, nn.Identity)):
+    """The batches differ in size, and the replicas read at different places."""
+    cuts = {2: [5], 4: [1, 5, 9]}[xr.world_size()]
+    found = trained(
+        wrap(network(norms[0]).to("xla")),
+        lambda images: images.tensor_split(cuts)[rank],
+        update,
+        lambda loss: rank % 2 and loss.item(),
+    )
+    wanted = trained(network(norms[1]), lambda images: images, lambda optimizer: optimizer.step())
+    torch.testing.assert_close(found, wanted)
+    for other in xm.mesh_reduce("weights", found, list):
+        torch.testing.assert_close(other, found, rtol=0, atol=0)
+
+
+@case(2)
+def two_train_as_one(rank):
+    check_training(rank, lambda model: model, xm.optimizer_step)
+
+
+@case(4)
+def four_train_as_one(rank):
+    check_training(rank, lambda model: model, xm.optimizer_step)
+    check_training(rank, lambda model: model, xm.optimizer_step, (xf.SyncBatchNorm, nn.BatchNorm2d))
+    facts = xr.process_index(), xr.local_ordinal(), xr.process_count(), xr.global_device_count()
+    assert facts == (rank, rank, 4, 4)
+
+
+@case(2)
+def distributed_data_parallel(rank):
+    dist.init_process_group("xla", init_method="xla://")
+    for as_view in (False, True):
+        check_training(
+            rank,
+            lambda model, view=as_view: nn.parallel.DistributedDataParallel(
+                model, gradient_as_bucket_view=view
+            ),
+            lambda optimizer: optimizer.step(),
+        )
+    dist.destroy_process_group()
+    dist.init_process_group("gloo", init_method="xla://")
+    total = torch.ones(1)
+    dist.all_reduce(total)
+    assert total.item() == 2
+
+
+@case(2)
+def a_step_is_one_program(rank):
+    model = nn.Sequential(nn.Linear(2100, 2100), nn.Linear(2100, 2100)).to("xla")  # Two buckets.
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(4):
+        if step == 2:
+            xm.wait_device_ops()
+            met.clear_all()
+        optimizer.zero_grad()
+        model(torch.ones(1, 2100).to("xla")).sum().backward()
+        xm.optimizer_step(optimizer, barrier=True)
+    xm.wait_device_ops()
+    assert (met.metric_data("ExecuteTime")[0], met.metric_data("CompileTime")) == (2, None)
+
+
+def distributed_calls(rank, device):
+    """Gives all that the calls of `torch.distributed` produce, in a group of three."""
+    seen = []
+
+    def own(length=3):
+        seen.append((torch.arange(length) + 10 * rank + 1).to(device))
+        return seen[-1]
+
+    def three():
+        return [own() + n for n in range(3)]
+
+    for op in ("SUM", "PRODUCT", "MIN", "MAX", "BAND", "BOR"):
+        dist.all_reduce(own(), getattr(dist.ReduceOp, op), async_op=True).wait()
+    dist.broadcast(own(), 2)
+    dist.all_gather([own(), own(), own()], own())
+    dist.all_gather_into_tensor(own(9), own())
+    dist.reduce_scatter_tensor(own(1), own())
+    dist.reduce_scatter(own(), three())
+    dist.all_to_all_single(own(6), own(6))
+    dist.gather(own(), [own(), own(), own()] if rank == 1 else None, 1)
+    dist.scatter(own(), three() if rank == 2 else None, 2)
+    dist.reduce(own() if rank == 1 else own().clone(), 1)
+    ring = [dist.irecv(own(), (rank - 1) % 3), dist.isend(own(), (rank + 1) % 3)]
+    for request in ring:
+        request.wait()
+    pair = dist.new_group([0, 2])
+    if rank != 1:
+        dist.all_reduce(own(), group=pair)
+        dist.broadcast(own(), 2, group=pair)
+    objects = [None] * 3
+    dist.all_gather_object(objects, "x" * rank)
+    dist.barrier()
+    return [each.tolist() for each in seen], objects
+
+
+@case(3)
+def process_group_agrees_with_gloo(rank):
+    results = []
+    for backend, device in (("xla", "xla"), ("gloo", "cpu")):
+        dist.init_process_group(backend, init_method="xla://")
+        if backend == "xla":
+            outputs = [values(0) for _ in range(3)]
+            dist.all_to_all(outputs, [values(rank) + n for n in range(3)])
+            assert [each[0].item() for each in outputs] == [rank, rank + 10, rank + 20]
+        results.append(distributed_calls(rank, device))
+        dist.destroy_process_group()
+    assert results[0] == results[1]
+
+
+@case(2)
+def a_bad_batch_on_one_changes_no_weight(rank):
+    table = nn.Embedding(3, 2).to("xla")
+    xm.broadcast_master_param(table)
+    before, optimizer = table.weight.tolist(), torch.optim.SGD(table.parameters(), 1.0)
+    table(torch.tensor([1]).to("xla") + 5 * rank).sum().backward()
+    text = ["rank 1 could not compute its part: .*6 is out of bounds", "6 is out of bounds"][rank]
+    xm.optimizer_step(optimizer)
+    with pytest.raises((RuntimeError, IndexError), match=text):
+        torch_xla.sync(wait=True)
+    assert (table.weight.tolist(), reduced()) == (before, [2])
+
+
+@case(2)
+def listens_on_loopback_with_cores_apart(rank):
+    reduced()
+    sockets = psutil.Process().net_connections()
+    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+    first, second = xm.mesh_reduce("cores", os.sched_getaffinity(0), list)
+    if len(os.sched_getaffinity(os.getppid())) > 1:
+        assert not first & second
+    assert torch.get_num_threads() <= len(first)
+
+
+TURNS = xmp.MpSerialExecutor()
+
+
+@case(2)
+def takes_turns_and_forks_workers(rank):
+    reduced()
+    spans = xm.mesh_reduce(
+        "spans", TURNS.run(lambda: (time.time(), time.sleep(0.1), time.time())), sorted
+    )
+    assert spans[0][2] <= spans[1][0]
+    pending = xm.all_reduce("sum", values(rank))
+    torch_xla.sync()
+    assert [each.item() for each in torch.utils.data.DataLoader(range(2), num_workers=1)] == [0, 1]
+    assert pending[0].item() == 10
+
+
+@case(
+    3,
+    raises=r"(?s)^KeyError: 'lost'.*rank 0 then.*all_reduce\(sum\) cannot finish: rank 2 raised KeyError",
+)
+def one_raises(rank):
+    reduced()
+    if rank == 2:
+        raise KeyError("lost")
+    reduced()
+
+
+@case(2, raises="(?s)^KeyError.*rank 1 raised KeyError")
+def one_raises_before_any_collective(rank):
+    {0: reduced}[rank]()
+
+
+@case(
+    3,
+    raises=r"(?s)rank 1 was killed by SIGKILL(.*all_reduce\(sum\) cannot finish: rank 1 is gone){2}",
+)
+def one_is_killed(rank):
+    reduced()
+    xm.rendezvous("all have it")
+    if rank == 1:
+        time.sleep(0.1)
+        os.kill(os.getpid(), signal.SIGKILL)
+    reduced()
+
+
+@case(3, raises=r"(?s)(all_reduce\(sum\) cannot finish: rank 0 has already returned.*){2}")
+def one_leaves_early(rank):
+    for _ in range(1 + bool(rank)):
+        reduced()
+
+
+@case(2, raises="send.from 1 to 0.* cannot finish: rank 1 has already returned")
+def a_sender_leaves_early(rank):
+    dist.init_process_group("xla", init_method="xla://")
+    if rank == 0:
+        dist.recv(torch.ones(1), 1)
+
+
+@case(
+    3, raises=r"(?s)(out of step: (?=[^\n]*rank 2 is in all_gather)(?=[^\n]*is in all_reduce).*){3}"
+)
+def one_calls_another_collective(rank):
+    xm.all_gather(values(rank)).cpu() if rank == 2 else reduced()
+
+
+@case(2, raises=r"^ValueError: .*rank 1 gave f32\[2\]")
+def one_gives_another_shape(rank):
+    reduced(1 + rank)
+
+
+@case(3, raises=r"(?s)(cannot finish: rank 1 has not answered rank . in 0.5 s.*){3}")
+def one_is_silent(rank):
+    xm.rendezvous("ready")
+    dist.init_process_group("xla", init_method="xla://", timeout=timedelta(seconds=0.5))
+    time.sleep(2 * (rank == 1))
+    reduced()
+
+
+def outcome(function, count):
+    try:
+        xmp.spawn(function, nprocs=count, start_method="fork")
+    except Exception as error:
+        lines = [f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())]
+        return {"error": "\n".join(lines), "trace": "".join(traceback.format_exception(error))}
+    finally:
+        assert not psutil.Process().children(recursive=True)
+    return {"error": None, "trace": ""}
+
+
+if __name__ == "__main__":
+    # A parent that has used the device and OpenMP, and modules that each child would import.
+    (torch.ones(512, 512).exp().to("xla") + 1).sum().item()
+    torch.optim.SGD([torch.ones(1)], 0.1).step()
+    chosen = sys.argv[2:] or CASES
+    Path(sys.argv[1]).write_text(json.dumps({name: outcome(*CASES[name][:2]) for name in chosen}))
