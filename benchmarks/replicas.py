@@ -1,7 +1,7 @@
 """Two one-core replicas against one, and against eager DistributedDataParallel on the same cores.
 
-All run in turn, a step at a time, so that a drift in the machine's speed hits them alike. "Apart" is
-two replicas that never communicate: the most that this machine gives. It then estimates the
+All run in turn, a step at a time, so that a drift in the machine's speed hits them alike. "Apart"
+is two replicas that never communicate: the most that this machine gives. It then estimates the
 efficiency on many hosts.
 """
 
@@ -22,6 +22,7 @@ HOSTS = (8, 64, 512)
 NETWORKS = {"10 Gb/s": 1.25e9, "100 Gb/s": 12.5e9}
 LATENCY = 50e-6
 BUCKET_BYTES = 16 << 20
+REPEATS = 20
 
 
 def stepper(work, model, device, update):
@@ -39,7 +40,8 @@ def stepper(work, model, device, update):
 
 def reducer(length):
     def reduce():
-        xm.all_reduce("sum", [bucket])
+        for _ in range(REPEATS):
+            xm.all_reduce("sum", [bucket])
         torch_xla.sync(wait=True)
 
     bucket = torch.zeros(length).to("xla")
@@ -49,7 +51,7 @@ def reducer(length):
 def replica(rank, flags):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method="xla://")
-    work = workloads.build(flags.model, flags.batch_size, flags.image_size)
+    work = workloads.build(flags.model, None, None)
     ours = copy.deepcopy(work.model).to("xla")
     eager = torch.nn.parallel.DistributedDataParallel(
         work.model.to(memory_format=torch.channels_last)
@@ -75,6 +77,7 @@ def replica(rank, flags):
             times[name].append(time.perf_counter() - start)
     if rank == 0:
         seconds = {name: statistics.median(each[2:]) for name, each in times.items()}
+        seconds |= {name: seconds[name] / REPEATS for name in ("bucket", "message")}
         report(seconds, sum(each.nbytes for each in ours.parameters()))
 
 
@@ -82,7 +85,8 @@ def report(seconds, gradient_bytes):
     print(", ".join(f"{name} {1e3 * each:.1f} ms" for name, each in seconds.items()))
     one, apart, two, eager = (seconds[name] for name in ("one", "apart", "two", "eager"))
     print(
-        f"two replicas: {2 * one / two:.2f}x one (apart: {2 * one / apart:.2f}x), {eager / two:.2f}x eager"
+        f"two replicas: {2 * one / two:.2f}x one (apart: {2 * one / apart:.2f}x), "
+        f"{eager / two:.2f}x eager"
     )
     buckets = -(-gradient_bytes // BUCKET_BYTES)
     for name, rate in NETWORKS.items():
@@ -99,8 +103,6 @@ def report(seconds, gradient_bytes):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="resnet18")
-    parser.add_argument("--batch-size", type=int, default=64)
-    parser.add_argument("--image-size", type=int, default=32)
+    parser.add_argument("--model", default="resnet18_cifar")
     parser.add_argument("--steps", type=int, default=8)
     xmp.spawn(replica, (parser.parse_args(),), nprocs=2)

@@ -41,7 +41,7 @@ def xla_real_devices(devices: Iterable[DeviceLike] | None = None) -> list[str]:
 
 def indices_of(tensors: Iterable[torch.Tensor]) -> set[int]:
     """Returns the `xla` devices that the tensors are on."""
-    return {tensor.get_device() for tensor in tensors if tensor.is_xla}
+    return {tensor.get_device() for tensor in tensors if tensor.device.type == "xla"}
 
 
 def index_of(device: DeviceLike) -> int:

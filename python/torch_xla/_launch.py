@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch.distributed as dist
 import torch.multiprocessing as mp
+from torch._C._distributed_c10d import FileStore
 
 from torch_xla import _cores, _environment, _replicas
 from torch_xla._devices import device_count
@@ -18,7 +18,7 @@ from torch_xla._membership import Membership
 from torch_xla._native import engine
 from torch_xla._transfer import to_host
 
-# After one replica has failed, the others have this long to raise, and as long again to obey SIGTERM.
+# After one has failed, the others have this long to raise, and as long again to obey SIGTERM.
 _GRACE_SECONDS = 5.0
 
 
@@ -105,7 +105,7 @@ def _be_replica(
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     _cores.take_share(rank, size)
     # A file, so that nothing but Gloo listens.
-    membership = Membership(rank, size, 0, lambda: dist.FileStore(str(folder / "store"), -1))
+    membership = Membership(rank, size, 0, lambda: FileStore(str(folder / "store"), -1))
     store = membership.store()
     engine.set_default_device(0)
     _replicas.become(_replicas.Replica(membership, rank, size, folder=folder))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, ProcessGroupGloo, Store
 
 from torch_xla import _environment
 from torch_xla._native import engine
@@ -30,7 +30,7 @@ def pauses(seconds: float) -> Iterator[None]:
 
 
 def loopback_device() -> Any:
-    return dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")
+    return ProcessGroupGloo.create_device(hostname="127.0.0.1")
 
 
 class Membership:
@@ -39,12 +39,12 @@ class Membership:
         rank: int,
         size: int,
         device_index: int,
-        open_store: Callable[[], dist.Store],
+        open_store: Callable[[], Store],
         make_gloo_device: Callable[[], Any] = loopback_device,
     ) -> None:
         self.rank, self.size, self.device_index = rank, size, device_index
         self._open_store, self._make_gloo_device = open_store, make_gloo_device
-        self._store: dist.Store | None = None
+        self._store: Store | None = None
         self._group: engine.Group | None = None
         self._timeout = datetime.timedelta(seconds=_environment.collective_timeout())
         self._lock = threading.RLock()
@@ -54,7 +54,7 @@ class Membership:
     def is_connected(self) -> bool:
         return self._group is not None
 
-    def store(self) -> dist.Store:
+    def store(self) -> Store:
         with self._lock:
             if self._store is None:
                 self._store = self._open_store()
@@ -123,11 +123,11 @@ class Membership:
         raise RuntimeError(f"{purpose} cannot finish: {cause.decode()}")
 
     def _connect(self) -> Any:
-        options = dist.ProcessGroupGloo._Options()
+        options = ProcessGroupGloo._Options()  # type: ignore[attr-defined, unused-ignore]
         options._devices = [self._make_gloo_device()]
         options._threads, options._timeout = 1, _CONNECT_TIMEOUT
-        store = dist.PrefixStore("gloo", self.store())
-        return dist.ProcessGroupGloo(store, self.rank, self.size, options)  # type: ignore[call-arg, arg-type, unused-ignore]
+        store = PrefixStore("gloo", self.store())
+        return ProcessGroupGloo(store, self.rank, self.size, options)  # type: ignore[call-arg, arg-type, unused-ignore]
 
 
 def silence(absent: str, rank: int, timeout: datetime.timedelta) -> str:

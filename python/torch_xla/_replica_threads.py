@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore
 
 from torch_xla import _cores, _replicas
 from torch_xla._membership import Membership
@@ -20,7 +20,7 @@ def run(
     `on_failure` must make the replicas that are still running finish soon.
     """
     size = len(device_indices)
-    store = dist.HashStore()
+    store = HashStore()
     memberships = [
         Membership(n, size, each, lambda: store) for n, each in enumerate(device_indices)
     ]

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, ProcessGroupGloo, Store
+from torch.distributed.rendezvous import rendezvous
 
 from torch_xla import _cores, _environment, _replicas
 from torch_xla._membership import Membership, loopback_device, pauses, silence
@@ -31,11 +33,11 @@ def replica_from_variables() -> Replica | None:
     return _replicas.of_process()
 
 
-def adopt_store(store: dist.Store, rank: int, size: int) -> Replica:
+def adopt_store(store: Store, rank: int, size: int) -> Replica:
     """For processes that the program started itself, and that have met through `store`."""
     address = _environment.master_address()
     device = loopback_device if address in ("localhost", "127.0.0.1") else _network_device
-    membership = Membership(rank, size, 0, lambda: dist.PrefixStore("markstep", store), device)
+    membership = Membership(rank, size, 0, lambda: PrefixStore("markstep", store), device)
     local = (rank, size) if device is loopback_device else (_number("LOCAL_RANK", 0), 1)
     return _become(Replica(membership, *local, folder=Path(tempfile.gettempdir())))
 
@@ -53,7 +55,7 @@ def _adopt() -> None:
     local_rank, local_size = _number("LOCAL_RANK", 0), _number("LOCAL_WORLD_SIZE", 1)
     local_size = max(local_size, local_rank + 1)
 
-    def open_store() -> dist.Store:
+    def open_store() -> Store:
         # A mask that is not the launcher's is one that it chose for this process.
         if local_size > 1 and os.sched_getaffinity(0) == os.sched_getaffinity(os.getppid()):
             _cores.take_share(local_rank, local_size)
@@ -84,17 +86,15 @@ def _number(name: str, default: int) -> int:
     return int(words)
 
 
-def _open_store(rank: int, size: int) -> dist.Store:
+def _open_store(rank: int, size: int) -> Store:
     os.environ.setdefault("MASTER_ADDR", _environment.master_address())
     os.environ.setdefault("MASTER_PORT", _environment.DEFAULT_PORT)
     timeout = datetime.timedelta(seconds=_environment.collective_timeout())
-    store = dist.PrefixStore(
-        "markstep", next(dist.rendezvous("env://", rank, size, timeout=timeout))[0]
-    )
-    return dist.PrefixStore(_agree_on_prefix(store, rank, size, timeout), store)
+    store = PrefixStore("markstep", next(rendezvous("env://", rank, size, timeout=timeout))[0])
+    return PrefixStore(_agree_on_prefix(store, rank, size, timeout), store)
 
 
-def _agree_on_prefix(store: dist.Store, rank: int, size: int, timeout: datetime.timedelta) -> str:
+def _agree_on_prefix(store: Store, rank: int, size: int, timeout: datetime.timedelta) -> str:
     """The store outlives a restart, and hosts count restarts differently. So rank 0 makes up a
     prefix, and hands it to each rank under a key that only this start of that rank knows."""
     own = uuid.uuid4().hex
@@ -119,12 +119,12 @@ def _agree_on_prefix(store: dist.Store, rank: int, size: int, timeout: datetime.
 def _network_device() -> Any:
     """The interface that the user named, or else the one that leads to the master."""
     if names := os.environ.get("GLOO_SOCKET_IFNAME"):
-        return dist.ProcessGroupGloo.create_device(interface=names.partition(",")[0])
+        return ProcessGroupGloo.create_device(interface=names.partition(",")[0])
     master = _environment.master_address()
     family, kind, _, _, address = socket.getaddrinfo(master, 1, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as probe:
         probe.connect(address)  # It only looks up the route.
         own = probe.getsockname()[0]
     if ipaddress.ip_address(own).is_loopback:
-        return dist.ProcessGroupGloo.create_default_device()
-    return dist.ProcessGroupGloo.create_device(hostname=own)
+        return ProcessGroupGloo.create_default_device()
+    return ProcessGroupGloo.create_device(hostname=own)

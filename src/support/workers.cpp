@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "support/arithmetic.h"
 #include "support/threads.h"
 
 namespace markstep {
@@ -23,50 +24,62 @@ Workers::~Workers() {
 
 void Workers::run(int64_t tasks, Task task) {
   tasks_run_ += tasks;
-  if (tasks <= 1 || count_ == 1) {
+  if (tasks <= 1 || count_ == 1 || tasks > UINT32_MAX) {
     for (int64_t index = 0; index < tasks; ++index) {
       const Scratch::Frame frame(scratch_);
       task(index, scratch_);
     }
     return;
   }
-  while (std::ssize(threads_) < count_ - 1) threads_.emplace_back([this] { serve(); });
+  while (std::ssize(threads_) < count_ - 1)
+    threads_.emplace_back([this, own = static_cast<int>(threads_.size()) + 1] { serve(own); });
 
   task_ = task;
-  total_ = tasks;
   float_mode_ = float_mode();
   resting_.store(false, std::memory_order_relaxed);
   unfinished_ = tasks;
-  unclaimed_ = tasks;
+  const auto edge = [&](int thread) {
+    return static_cast<uint32_t>(ceil_div(tasks * thread, count_));
+  };
+  for (int thread = 0; thread < count_; ++thread)
+    stretches_[thread].unclaimed = Range{edge(thread), edge(thread + 1)};
+  ++runs_;
   if (sleepers_ != 0) {
     {
       const std::lock_guard lock(mutex_);
     }
     work_arrived_.notify_all();
   }
-  claim_tasks(scratch_);
+  claim_tasks(0, scratch_);
   await_tasks();
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
 }
 
-void Workers::claim_tasks(Scratch& scratch) {
-  for (int64_t left = unclaimed_; left > 0;) {
-    if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
-    set_float_mode(float_mode_);
-    try {
-      const Scratch::Frame frame(scratch);
-      task_(total_ - left, scratch);
-    } catch (...) {
-      const std::lock_guard lock(mutex_);
-      if (!error_) error_ = std::current_exception();
-    }
-    if (--unfinished_ == 0 && caller_sleeps_) {
-      {
+void Workers::claim_tasks(int own, Scratch& scratch) {
+  int64_t done = 0;
+  for (int step = 0; step < count_; ++step) {
+    std::atomic<Range>& unclaimed = stretches_[(own + step) % count_].unclaimed;
+    for (Range left = unclaimed; left.first < left.last;) {
+      const Range rest =
+          step == 0 ? Range{left.first + 1, left.last} : Range{left.first, left.last - 1};
+      if (!unclaimed.compare_exchange_weak(left, rest)) continue;
+      set_float_mode(float_mode_);
+      try {
+        const Scratch::Frame frame(scratch);
+        task_(step == 0 ? left.first : rest.last, scratch);
+      } catch (...) {
         const std::lock_guard lock(mutex_);
+        if (!error_) error_ = std::current_exception();
       }
-      work_done_.notify_one();
+      ++done;
+      left = unclaimed;
     }
-    left = unclaimed_;
+  }
+  if (done != 0 && (unfinished_ -= done) == 0 && caller_sleeps_) {
+    {
+      const std::lock_guard lock(mutex_);
+    }
+    work_done_.notify_one();
   }
 }
 
@@ -80,16 +93,16 @@ void Workers::await_tasks() {
   caller_sleeps_ = false;
 }
 
-void Workers::serve() {
+void Workers::serve(int own) {
   Scratch scratch;
   while (true) {
-    claim_tasks(scratch);
-    spin_until(kSpin,
-               [this] { return unclaimed_ > 0 || resting_.load(std::memory_order_relaxed); });
-    if (unclaimed_ > 0) continue;
+    const int64_t seen = runs_;
+    claim_tasks(own, scratch);
+    spin_until(kSpin, [&] { return runs_ != seen || resting_.load(std::memory_order_relaxed); });
+    if (runs_ != seen) continue;
     std::unique_lock lock(mutex_);
     ++sleepers_;
-    work_arrived_.wait(lock, [this] { return unclaimed_ > 0 || stopping_; });
+    work_arrived_.wait(lock, [&] { return runs_ != seen || stopping_; });
     --sleepers_;
     if (stopping_) return;
   }

@@ -3,6 +3,9 @@
 // Python and the data loader take turns on the same cores, so any thread may be descheduled at any
 // time. The caller therefore works too, tasks are claimed one by one, and the caller waits for
 // claimed tasks alone: a thread that does not turn up costs nothing.
+//
+// Each thread starts on its own stretch of the tasks, and only then takes from the ends of the
+// others'. So it mostly reads what it wrote in the kernel before, which is still in its own cache.
 #pragma once
 
 #include <c10/util/FunctionRef.h>
@@ -24,7 +27,7 @@ class Workers {
   using Task = c10::function_ref<void(int64_t index, Scratch& scratch)>;
 
   // `count` includes the caller. Threads start with the first parallel run.
-  explicit Workers(int count) : count_(count) {}
+  explicit Workers(int count) : count_(count), stretches_(count) {}
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
   ~Workers();
@@ -43,21 +46,28 @@ class Workers {
   void rest() { resting_.store(true, std::memory_order_relaxed); }
 
  private:
-  void serve();
-  void claim_tasks(Scratch& scratch);
+  struct alignas(uint64_t) Range {
+    uint32_t first, last;
+  };
+  struct alignas(kAlignment) Stretch {
+    std::atomic<Range> unclaimed = Range{0, 0};
+  };
+
+  void serve(int own);
+  void claim_tasks(int own, Scratch& scratch);
   void await_tasks();
 
   const int count_;
   int64_t tasks_run_ = 0;
   Scratch scratch_;
   std::vector<std::thread> threads_;
+  std::vector<Stretch> stretches_;
 
   // Stable while any task is unfinished.
   Task task_;
-  int64_t total_ = 0;
   uint32_t float_mode_ = 0;
 
-  alignas(kAlignment) std::atomic<int64_t> unclaimed_ = 0;
+  alignas(kAlignment) std::atomic<int64_t> runs_ = 0;
   alignas(kAlignment) std::atomic<int64_t> unfinished_ = 0;
   alignas(kAlignment) std::atomic<int> sleepers_ = 0;
   std::atomic<bool> caller_sleeps_ = false, resting_ = false;

@@ -16,7 +16,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
         metavar="MODEL",
-        help="mlp, mnist, decoder, or a torchvision classifier such as resnet50",
+        help="mlp, mnist, decoder, resnet18_cifar, or a torchvision classifier such as resnet50",
     )
     parser.add_argument(
         "--batch-size",

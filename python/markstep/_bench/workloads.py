@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +10,7 @@ from functools import partial
 import torch
 from torch import nn
 
+from markstep import _optional
 from markstep._errors import CommandError
 from markstep._models import classifiers, vision
 from markstep._models.decoder import Decoder
@@ -50,7 +52,21 @@ def _torchvision(name: str, image_size: int, batch_size: int = 16) -> Workload:
     return Workload(vision.build(name, image_size), images, labels, _SGD)
 
 
-_OWN: dict[str, Callable[..., Workload]] = {"mlp": _mlp, "mnist": _mnist, "decoder": _decoder}
+def _resnet18_cifar(batch_size: int = 64) -> Workload:
+    """With the stem that is usual for small images."""
+    _optional.require("torchvision", "resnet18_cifar")
+    model = importlib.import_module("torchvision.models").resnet18(num_classes=10)
+    model.conv1, model.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
+    images, labels = torch.randn(batch_size, 3, 32, 32), torch.randint(10, (batch_size,))
+    return Workload(model, images, labels, _SGD)
+
+
+_OWN: dict[str, Callable[..., Workload]] = {
+    "mlp": _mlp,
+    "mnist": _mnist,
+    "decoder": _decoder,
+    "resnet18_cifar": _resnet18_cifar,
+}
 
 
 def build(name: str, batch_size: int | None, image_size: int | None) -> Workload:

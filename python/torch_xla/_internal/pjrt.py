@@ -13,7 +13,7 @@ __all__ = ["run_multiprocess", "spawn", "spawn_threads"]
 def run_multiprocess(
     fn: Callable[..., Any], *args: Any, start_method: str = "spawn", **kwargs: Any
 ) -> dict[int, Any]:
-    """Calls `fn(*args, **kwargs)` in a process for each device, and gives the results by ordinal."""
+    """Calls `fn(*args, **kwargs)` in a process for each device, and gives results by ordinal."""
     call = functools.partial(fn, *args, **kwargs)
     return _launch.run(_without_ordinal, (call,), None, False, start_method, keeps_results=True)
 

@@ -11,12 +11,16 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import HashStore, PrefixStore
+from torch.distributed.rendezvous import register_rendezvous_handler
 
 from torch_xla import _exchanges, _replicas, _torchrun
 from torch_xla._collectives import overwrite
 
 __all__ = ["ProcessGroupXla"]
 
+# Its methods are overloaded for callers, in forms that PyTorch never calls a back end with.
+_ProcessGroup: Any = dist.ProcessGroup
 _REDUCTIONS = {
     "SUM": "sum",
     "AVG": "sum",
@@ -28,11 +32,11 @@ _REDUCTIONS = {
 }
 
 
-class ProcessGroupXla(dist.ProcessGroup):
+class ProcessGroupXla(_ProcessGroup):  # type: ignore[misc]
     """Takes tensors on the device, and on the CPU, for which it waits."""
 
     def __init__(self, members: Sequence[int]) -> None:
-        super().__init__(members.index(_replicas.ordinal()), len(members))  # type: ignore[call-overload, call-arg, arg-type, unused-ignore]
+        super().__init__(members.index(_replicas.ordinal()), len(members))
         self._members = list(members)
         self._name = self._description = ""
 
@@ -208,10 +212,10 @@ _starts = itertools.count()
 def _meet(url: str, timeout: timedelta | None = None, **_: Any) -> Iterator[tuple[Any, int, int]]:
     replica = _replicas.current() or _torchrun.replica_from_variables()
     if replica is None:
-        yield dist.HashStore(), 0, 1
+        yield HashStore(), 0, 1
     elif replica.is_process:
         own = replica.membership
-        yield dist.PrefixStore(f"c10d/{next(_starts)}", own.store()), own.rank, own.size
+        yield PrefixStore(f"c10d/{next(_starts)}", own.store()), own.rank, own.size
     else:
         raise RuntimeError(
             "torch.distributed has one rank for each process, and these replicas are threads: "
@@ -220,4 +224,4 @@ def _meet(url: str, timeout: timedelta | None = None, **_: Any) -> Iterator[tupl
 
 
 dist.Backend.register_backend("xla", _make_group, extended_api=True, devices=["xla"])
-dist.register_rendezvous_handler("xla", _meet)  # type: ignore[no-untyped-call, unused-ignore]
+register_rendezvous_handler("xla", _meet)  # type: ignore[no-untyped-call, unused-ignore]

@@ -217,7 +217,8 @@ def takes_turns_and_forks_workers(rank):
 
 @case(
     3,
-    raises=r"(?s)^KeyError: 'lost'.*rank 0 then.*all_reduce\(sum\) cannot finish: rank 2 raised KeyError",
+    raises=r"(?s)^KeyError: 'lost'.*rank 0 then.*all_reduce\(sum\) cannot finish: "
+    "rank 2 raised KeyError",
 )
 def one_raises(rank):
     reduced()
@@ -233,7 +234,8 @@ def one_raises_before_any_collective(rank):
 
 @case(
     3,
-    raises=r"(?s)rank 1 was killed by SIGKILL(.*all_reduce\(sum\) cannot finish: rank 1 is gone){2}",
+    raises=r"(?s)rank 1 was killed by SIGKILL"
+    r"(.*all_reduce\(sum\) cannot finish: rank 1 is gone){2}",
 )
 def one_is_killed(rank):
     reduced()

@@ -1,0 +1,46 @@
+"""Two threads against one, on a training step.
+
+The runs take turns, so that a drift in the machine's speed hits them alike. "Apart" is two
+one-thread processes side by side: the most that this machine gives.
+"""
+
+import argparse
+import os
+import statistics
+
+import torch
+
+import torch_xla.core.xla_model as xm
+import torch_xla.distributed.xla_multiprocessing as xmp
+from markstep._bench import workloads
+from markstep._bench.lazy_step import LazyStep
+
+MODELS = ("resnet18_cifar", "resnet50", "efficientnet_b0", "decoder", "mnist")
+
+
+def measure(rank, flags, cpus):
+    os.sched_setaffinity(0, cpus)
+    for name in flags.models:
+        step = LazyStep(workloads.build(name, None, None))
+        step.time(2)
+        count = max(xm.mesh_reduce("count", round(0.3 / step.time(1)), min), 1)
+        times = {"one": [], "apart": [], "two": []}
+        for _ in range(flags.turns):
+            for kind, own in times.items():
+                torch.set_num_threads(2 if kind == "two" else 1)
+                xm.rendezvous(kind)
+                own.append(step.time(count) if rank == 0 or kind == "apart" else 0)
+        times["apart"] = xm.mesh_reduce("apart", torch.tensor(times["apart"]), sum).div(4).tolist()
+        if rank == 0:
+            one, apart, two = map(statistics.median, times.values())
+            print(
+                f"{name:16} {1e3 * two:7.1f} ms {one / two:.2f}x (apart: {one / apart:.2f}x)",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=MODELS, help="as for markstep bench")
+    parser.add_argument("--turns", type=int, default=7)
+    xmp.spawn(measure, (parser.parse_args(), os.sched_getaffinity(0)), nprocs=2)
