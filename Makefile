@@ -4,7 +4,7 @@ VENV := .venv
 BUILD := build/release
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: install train test test-full test-asan test-tsan bench-kernels lint format clean
+.PHONY: install train test test-full test-frameworks test-asan test-tsan bench-kernels lint format clean
 
 $(VENV)/.requirements: pyproject.toml
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
@@ -44,6 +44,9 @@ test: install $(VENV)/.test-requirements
 test-full: install $(VENV)/.test-requirements
 	$(VENV)/bin/pytest -q --full tests/python/conformance
 
+test-frameworks: install $(VENV)/.test-requirements $(VENV)/.frameworks-requirements
+	$(VENV)/bin/pytest -q tests/frameworks
+
 test-asan: $(VENV)/.requirements
 	$(call build_for_tests,build/asan,markstep_tests,-DMARKSTEP_SANITIZE=address$(COMMA)undefined)
 	MARKSTEP_ISA=avx2 build/asan/markstep_tests --gtest_brief=1
@@ -63,6 +66,7 @@ lint: install $(VENV)/.test-requirements $(VENV)/.lint-requirements
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
+	$(VENV)/bin/python tools/layers.py
 	$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
 	$(call build_for_tests,$(BUILD),markstep_tests markstep_kernel_bench)
 	$(VENV)/bin/python tools/tidy.py $(BUILD)

@@ -16,3 +16,7 @@ message(STATUS "Building for PyTorch ${TORCH_VERSION}")
 add_library(torch INTERFACE IMPORTED)
 target_include_directories(torch SYSTEM INTERFACE ${TORCH_DIR}/include)
 target_link_libraries(torch INTERFACE ${TORCH_DIR}/lib/libtorch_cpu.so ${TORCH_DIR}/lib/libc10.so)
+
+# Read at import, before the engine is loaded.
+file(WRITE ${PROJECT_BINARY_DIR}/torch_version.txt ${TORCH_VERSION})
+install(FILES ${PROJECT_BINARY_DIR}/torch_version.txt DESTINATION markstep)

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from torch_xla import _devices, _metrics_report, _step, backends
+from torch_xla import _devices, _metrics_report, _refused, _step, backends
 from torch_xla._devices import DeviceLike
 from torch_xla._native import engine
 from torch_xla.debug import metrics
 
 _xla_metrics_report = _metrics_report.full_report
+lowering = _refused.lowering
 _xla_counter_value = metrics.counter_value
 _get_executed_fallback_ops = metrics.executed_fallback_ops
 _xla_get_devices = _xla_get_all_devices = _devices.real_devices

@@ -2,8 +2,10 @@
 
 from torch_xla import (
     _XLAC,
+    _distribution,
     _environment,
     _optimizer_state,
+    _refused,
     _torch_integration,
     _torchrun,
     backends,
@@ -41,4 +43,6 @@ _environment.select_default_device_type()
 _environment.turn_off_hub_kernels()
 _torch_integration.install()
 _optimizer_state.install()
+_refused.install()
+_distribution.install(__version__)
 _torchrun.adopt_if_launched()

@@ -51,6 +51,11 @@ class Membership:
         self.is_running = True
 
     @property
+    def is_started(self) -> bool:
+        """Whether the program has acted as one of the replicas."""
+        return self._store is not None
+
+    @property
     def is_connected(self) -> bool:
         return self._group is not None
 

@@ -1,8 +1,11 @@
 """Loads the engine, which registers the `xla` device with PyTorch."""
 
-import torch  # noqa: F401  Loads the shared libraries that the engine links to.
+import torch  # Also loads the shared libraries that the engine links to.
 
-# isort: split
-from markstep import _engine as engine
+from markstep import _installation
+
+_installation.require_sound(torch.__version__)
+
+from markstep import _engine as engine  # noqa: E402
 
 __all__ = ["engine"]

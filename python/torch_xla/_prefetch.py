@@ -40,7 +40,11 @@ class Prefetcher:
         self._thread = threading.Thread(
             target=self._read, args=(batches,), name="markstep-loader", daemon=True
         )
-        self._thread.start()
+
+    def start(self) -> None:
+        """Starts reading, unless it has."""
+        if self._thread.ident is None:
+            self._thread.start()
 
     def take(self, device_index: int) -> Any:
         """Returns the device's next batch.
@@ -82,7 +86,8 @@ class Prefetcher:
             for ready in self._ready.values():
                 ready.clear()
             self._changed.notify_all()
-        if threading.current_thread() is not self._thread:  # Garbage collection runs anywhere.
+        # Garbage collection runs on any thread.
+        if self._thread.ident not in (None, threading.get_ident()):
             self._thread.join(_CLOSE_TIMEOUT_SECONDS)
 
     def _wait_for_batch(self, device_index: int) -> None:

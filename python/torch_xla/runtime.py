@@ -2,6 +2,7 @@
 
 from torch_xla import _devices, _environment, _replicas
 from torch_xla._native import engine
+from torch_xla._refused import use_spmd
 
 __all__ = [
     "addressable_device_count",
@@ -22,6 +23,7 @@ __all__ = [
     "process_count",
     "process_index",
     "set_device_type",
+    "use_spmd",
     "world_size",
 ]
 

@@ -28,6 +28,8 @@ class ParallelLoader:
     have no effect.
     """
 
+    _reads_at_once = True
+
     def __init__(
         self,
         cpu_loader: Iterable[Any],
@@ -82,10 +84,17 @@ class ParallelLoader:
         if self._fixed_dim is not None:
             batches = _while_size_is_unchanged(batches, self._fixed_dim)
         self._newest_pass = Prefetcher(batches, self._indices, self._depth)
+        if self._reads_at_once:
+            self._newest_pass.start()
         self._close_when_dropped = weakref.finalize(self, self._newest_pass.close)
 
     def _names(self) -> list[str]:
         return [f"xla:{index}" for index in self._indices]
+
+
+class _OnePass(ParallelLoader):
+    # As a DataLoader does: a resumed Lightning run sets its sampler's epoch only after `iter`.
+    _reads_at_once = False
 
 
 class _PerDeviceLoader:
@@ -106,6 +115,7 @@ class _PerDeviceLoader:
     def __next__(self) -> Any:
         if self._prefetcher.is_finished(self._device_index):
             raise StopIteration
+        self._prefetcher.start()
         self._requests += 1
         is_due = self._requests % self._owner._batches_per_execution == 0
         # Before waiting for data, so that the device works meanwhile.
@@ -139,7 +149,7 @@ class MpDeviceLoader:
         self._parallel_loader_kwargs = kwargs
 
     def __iter__(self) -> _PerDeviceLoader:
-        one_pass = ParallelLoader(self._loader, [self._device], **self._parallel_loader_kwargs)
+        one_pass = _OnePass(self._loader, [self._device], **self._parallel_loader_kwargs)
         return one_pass.per_device_loader(self._device)
 
     def __len__(self) -> int:

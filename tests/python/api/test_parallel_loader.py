@@ -3,6 +3,7 @@
 import copy
 import itertools
 import threading
+import time
 from collections import OrderedDict, UserDict, namedtuple
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -167,3 +168,12 @@ def test_other_attributes_are_the_wrapped_loaders():
 def test_bad_arguments(options, error, message):
     with pytest.raises(error, match=message):
         ParallelLoader([], **{"devices": ["xla"], **options})
+
+
+def test_a_sampler_can_be_set_between_iter_and_the_first_batch():
+    sampler = torch.utils.data.DistributedSampler(range(64), 2, 0)
+    loader = torch.utils.data.DataLoader(range(64), 32, sampler=sampler)
+    batches = iter(MpDeviceLoader(loader, "xla"))
+    time.sleep(0.05)
+    sampler.set_epoch(1)
+    assert next(batches).tolist() == list(sampler)

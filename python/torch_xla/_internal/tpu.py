@@ -1,0 +1,26 @@
+"""What client libraries ask about TPUs. Nothing here asks a cloud's metadata service."""
+
+from torch_xla import _devices, _environment
+from torch_xla._refused import refusal
+
+_REASON = "markstep knows nothing of TPU hardware beyond its PJRT plugin"
+
+version = refusal("_internal.tpu.version", _REASON)
+get_tpu_type = refusal("_internal.tpu.get_tpu_type", _REASON)
+worker_id = refusal("_internal.tpu.worker_id", _REASON)
+task_id = refusal("_internal.tpu.task_id", _REASON)
+num_tpu_workers = refusal("_internal.tpu.num_tpu_workers", _REASON)
+get_worker_ips = refusal("_internal.tpu.get_worker_ips", _REASON)
+
+
+def num_available_chips() -> int:
+    return 0
+
+
+def num_available_devices() -> int:
+    """Lightning takes this for the number of replicas. It starts no device."""
+    return _devices.device_count()
+
+
+def get_tpu_env() -> dict[str, str]:
+    return {"TYPE": _environment.device_type() or "CPU"}

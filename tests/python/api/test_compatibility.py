@@ -1,0 +1,76 @@
+"""Keeps the lists in the manual true."""
+
+import importlib
+import importlib.metadata
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import torch_xla
+from markstep import _installation
+from torch_xla import _refused
+
+DOCS = Path(__file__).parents[3] / "docs"
+
+
+def rows(page, heading):
+    section = (DOCS / page).read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    return [line.split("|")[1:-1] for line in section.splitlines() if line.startswith("| `")]
+
+
+def quoted(cell):
+    return re.findall(r"`([\w.]+)`", cell)
+
+
+REFUSED = {
+    quoted(module)[0]: quoted(names)
+    for module, names in rows("compatibility.md", "What is refused")
+}
+
+
+@pytest.mark.parametrize("module", REFUSED)
+def test_refused_names_import_and_raise_by_name(module):
+    for name in REFUSED[module]:
+        refused = getattr(importlib.import_module(f"torch_xla.{module}"), name)
+        assert not isinstance(torch.nn.Identity(), refused)
+        with pytest.raises(NotImplementedError, match=rf"torch_xla\.{module}\.{name}: \w"):
+            refused(1, a=2)
+
+
+def test_every_refused_name_is_listed():
+    assert {
+        module: names.split() for module, (_, names) in _refused.MODULES.items()
+    }.items() <= REFUSED.items()
+
+
+def test_the_listed_modules_import():
+    names = [name for row in rows("api.md", "Modules") for name in quoted(row[0])]
+    assert len(names) > 20
+    for name in names:
+        assert importlib.import_module(name, "torch_xla")
+
+
+def test_what_lightning_asks():
+    from torch_xla._internal import tpu
+
+    assert importlib.metadata.version("torch-xla") == torch_xla.__version__
+    assert (tpu.num_available_chips(), tpu.num_available_devices()) == (0, torch_xla.device_count())
+    assert tpu.get_tpu_env() == {"TYPE": "CPU"}
+
+
+def test_another_pytorch_is_named():
+    with pytest.raises(
+        ImportError, match=r"built for PyTorch 2\.\d+.*but this is 2\.1\.0.*pip install"
+    ):
+        _installation.require_sound("2.1.0")
+
+
+def test_pytorch_xla_beside_us_is_named(tmp_path, monkeypatch):
+    _installation.require_sound(torch.__version__)
+    (tmp_path / "torch_xla-2.8.0.dist-info").mkdir()
+    (tmp_path / "torch_xla-2.8.0.dist-info/METADATA").write_text("Name: torch_xla\nVersion: 2.8.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ImportError, match=r"PyTorch/XLA 2\.8\.0 is installed beside markstep"):
+        _installation.require_sound(torch.__version__)
