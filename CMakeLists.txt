@@ -54,6 +54,8 @@ target_link_libraries(markstep_bridge PUBLIC markstep)
 target_link_options(markstep_bridge PRIVATE LINKER:-Bsymbolic-functions)
 install(TARGETS markstep_bridge LIBRARY DESTINATION markstep)
 
+include(cmake/api.cmake)
+
 file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
 Python_add_library(_engine MODULE WITH_SOABI ${binding_sources})
 compile_by_folder(_engine)

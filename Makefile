@@ -4,7 +4,7 @@ VENV := .venv
 BUILD := build/release
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: install train test test-full test-frameworks test-asan test-tsan bench-kernels lint format clean
+.PHONY: install train test test-full test-frameworks test-slow test-asan test-tsan bench-kernels lint format clean
 
 $(VENV)/.requirements: pyproject.toml
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
@@ -17,7 +17,7 @@ $(VENV)/.%-requirements: pyproject.toml $(VENV)/.requirements
 	$(VENV)/bin/pip install --quiet --requirement $@.txt
 	touch $@
 
-ENGINE_SOURCES := CMakeLists.txt $(shell find cmake src -type f)
+ENGINE_SOURCES := CMakeLists.txt $(shell find cmake include src -type f)
 
 # Editable: changes to Python files need no new install.
 $(VENV)/.installed: $(VENV)/.requirements $(ENGINE_SOURCES)
@@ -47,6 +47,9 @@ test-full: install $(VENV)/.test-requirements
 test-frameworks: install $(VENV)/.test-requirements $(VENV)/.frameworks-requirements
 	$(VENV)/bin/pytest -q tests/frameworks
 
+test-slow: install $(VENV)/.test-requirements
+	$(VENV)/bin/pytest -q tests/slow
+
 test-asan: $(VENV)/.requirements
 	$(call build_for_tests,build/asan,markstep_tests,-DMARKSTEP_SANITIZE=address$(COMMA)undefined)
 	MARKSTEP_ISA=avx2 build/asan/markstep_tests --gtest_brief=1
@@ -60,7 +63,7 @@ bench-kernels: install
 	$(BUILD)/markstep_kernel_bench
 
 COMMA := ,
-CXX_FILES = $(shell find src tests benchmarks -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find include src tests benchmarks examples -name '*.h' -o -name '*.cpp')
 
 lint: install $(VENV)/.test-requirements $(VENV)/.lint-requirements
 	$(VENV)/bin/ruff check

@@ -4,6 +4,7 @@
 #include "bridge/execution_ban.h"
 #include "bridge/install.h"
 #include "bridge/random_stream.h"
+#include "bridge/step.h"
 #include "bridge/watch.h"
 #include "cpu/backend.h"
 #include "cpu/instruction_set.h"
@@ -49,24 +50,12 @@ void translate(std::exception_ptr thrown) {
   }
 }
 
-void sync(int index, bool waits) {
-  static Counter& steps = counter("MarkStep");
-  bridge::require_execution_allowed();
-  Device& chosen = device(index);
-  steps.add();
-  bridge::note_place("sync");
-  const Span span("sync", "sync", current_place());
-  chosen.submit();
-  if (waits) chosen.wait();
-  chosen.raise_failure();
-}
-
 void define_devices(py::module_& module) {
   const Unlocked unlocked;
   module.def("device_count", device_count);
   module.def("default_device", default_device);
   module.def("set_default_device", set_default_device);
-  module.def("sync", sync, unlocked);
+  module.def("sync", bridge::end_step, unlocked);
   module.def("submit", [](int index) { device(index).submit(); }, unlocked);
   module.def("submit_eagerly", [](int index) { device(index).submit(true); }, unlocked);
   module.def(
