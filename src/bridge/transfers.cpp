@@ -37,7 +37,7 @@ void fill_storage(const at::Tensor& to, const at::Tensor& from) {
   device_of(to.storage()).assign(*storage_ref(to.storage()).contents, std::move(buffer));
 }
 
-void copy(const at::Tensor& to, const at::Tensor& source) {
+void copy_across(const at::Tensor& to, const at::Tensor& source) {
   if (to.is_meta()) return;
   const at::Tensor from = source.is_xla() ? on_host(source) : source;
   if (!to.is_xla()) {
@@ -60,7 +60,7 @@ bool copy_between_devices(torch::jit::Stack& stack) {
   const at::Tensor& to = torch::jit::peek(stack, 0, kArity).toTensor();
   const at::Tensor& from = torch::jit::peek(stack, 1, kArity).toTensor();
   if (to.device() == from.device()) return false;
-  copy(to, from);
+  copy_across(to, from);
   torch::jit::drop(stack, kArity - 1);
   return true;
 }

@@ -33,11 +33,9 @@ PipelineOptions PipelineOptions::from_switches() {
   return {switches::kSkip.value(), switches::kDump.value(), switches::kVerify.enabled()};
 }
 
-Plan run_pipeline(const Graph& graph, std::span<const Pass> passes,
-                  const PipelineOptions& options) {
+void run_passes(Plan& plan, std::span<const Pass> passes, const PipelineOptions& options) {
   const auto skipped = chosen(options.skip, switches::kSkip, passes);
   const auto dumped = chosen(options.dump, switches::kDump, passes);
-  Plan plan{graph, options.target};
   for (const Pass& pass : passes) {
     if (const auto run = std::ranges::count(skipped, pass.name) != 0 ? pass.instead : pass.run) {
       const Timed timed(metric(text("PassTime::{}", pass.name), Unit::kNanoseconds));
@@ -48,6 +46,12 @@ Plan run_pipeline(const Graph& graph, std::span<const Pass> passes,
     }
     if (options.verify) verify(plan);
   }
+}
+
+Plan run_pipeline(const Graph& graph, std::span<const Pass> passes,
+                  const PipelineOptions& options) {
+  Plan plan{graph, options.target};
+  run_passes(plan, passes, options);
   return plan;
 }
 

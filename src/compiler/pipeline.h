@@ -24,6 +24,7 @@ struct PipelineOptions {
   static PipelineOptions from_switches();
 };
 
+void run_passes(Plan& plan, std::span<const Pass> passes, const PipelineOptions& options);
 Plan run_pipeline(const Graph& graph, std::span<const Pass> passes, const PipelineOptions& options);
 
 }  // namespace markstep

@@ -37,6 +37,8 @@ struct Home {
 struct Target {
   int threads = 1;
   bool highest_precision = false;
+
+  bool operator==(const Target&) const = default;
 };
 
 // A value that is written straight into its place in a larger one, which a later step completes.

@@ -11,6 +11,7 @@
 #include "cpu/kernel_times.h"
 #include "cpu/layout.h"
 #include "cpu/pair.h"
+#include "cpu/planner.h"
 #include "cpu/program.h"
 #include "runtime/host.h"
 #include "runtime/precision.h"
@@ -56,7 +57,7 @@ class CpuBackend final : public Backend {
                                          const CompileOptions& options) override {
     PipelineOptions pipeline = PipelineOptions::from_switches();
     pipeline.target = {options.threads, options.highest_precision};
-    Plan plan = run_pipeline(graph, kPipeline, pipeline);
+    Plan plan = planner_.plan(graph, pipeline);
     if (is_small(plan)) plan.target.threads = 1;
     return make_program(std::move(plan), workshop_);
   }
@@ -64,6 +65,7 @@ class CpuBackend final : public Backend {
   void forget_threads() override { workshop_.forget_threads(); }
 
  private:
+  Planner planner_;
   Workshop workshop_;
 };
 

@@ -204,11 +204,6 @@ class Fuser {
     }
   }
 
-  // Whether a loop can run over a matrix of this width, a block at a time.
-  static bool fits_width(Cuts cuts, int64_t width) {
-    return width > 1 && cuts.add(width) && cuts.list()[1] == width;
-  }
-
   void take_epilogue(NodeId node) {
     if (nodes_[node].hooks.epilogue == 0) return;
     Group* reader = first_reader(graph_.result(node));
@@ -280,12 +275,12 @@ class Fuser {
   std::vector<c10::SmallVector<Use, 2>> uses_;
 };
 
+}  // namespace
+
 void finish_steps(Plan& plan) {
   connect_steps(plan);
   find_overwrites(plan);
 }
-
-}  // namespace
 
 void fuse(Plan& plan) {
   plan.steps = Fuser(plan).run();

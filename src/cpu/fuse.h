@@ -15,4 +15,7 @@ void fuse(Plan& plan);
 // A step for each node.
 void fuse_nothing(Plan& plan);
 
+// Finds what the steps read, write and may overwrite.
+void finish_steps(Plan& plan);
+
 }  // namespace markstep::cpu

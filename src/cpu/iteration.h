@@ -39,6 +39,11 @@ class Cuts {
   Dims cuts_ = {1};
 };
 
+// Whether a loop can run over a matrix of this width, a block at a time.
+inline bool fits_width(Cuts cuts, int64_t width) {
+  return width > 1 && cuts.add(width) && cuts.list()[1] == width;
+}
+
 // Whether the fused engine runs this node.
 bool is_loop_node(const Graph& graph, NodeId node);
 

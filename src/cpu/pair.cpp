@@ -6,6 +6,12 @@
 namespace markstep::cpu {
 namespace {
 
+bool has_one_sweep(const Filtering& how, const Type& gradient, const Type& filter,
+                   const Type& image, const Target& target) {
+  return chosen_kernels().sweeps_both_grads(convolution_spec(
+      kernels::Direction::kBothGrads, how, image, gradient, filter.strides(), target));
+}
+
 // Whether this node is a filter's gradient, and the next the image's.
 bool starts_pair(const Plan& plan, NodeId node) {
   const Graph& graph = plan.graph;
@@ -15,12 +21,23 @@ bool starts_pair(const Plan& plan, NodeId node) {
   const auto first = graph.inputs(node), second = graph.inputs(node + 1);
   return to_image != nullptr && to_image->how == to_filter->how && first[0] == second[0] &&
          second[1] != graph.result(node) && to_image->image == graph.type(first[1]).shape &&
-         chosen_kernels().sweeps_both_grads(
-             convolution_spec(kernels::Direction::kBothGrads, to_image->how, graph.type(first[1]),
-                              graph.type(first[0]), graph.type(second[1]).strides(), plan.target));
+         has_one_sweep(to_image->how, graph.type(first[0]), graph.type(second[1]),
+                       graph.type(first[1]), plan.target);
 }
 
 }  // namespace
+
+bool pairs_hold(const Graph& graph, const Target& target) {
+  for (NodeId node = 0; node < graph.node_count(); ++node) {
+    const auto* both = graph.op(node).as<ConvolutionGrads>();
+    const auto type = [&](size_t input) -> const Type& {
+      return graph.type(graph.inputs(node)[input]);
+    };
+    if (both != nullptr && !has_one_sweep(both->how, type(0), type(1), type(2), target))
+      return false;
+  }
+  return true;
+}
 
 void pair_gradients(Plan& plan) {
   const Graph& graph = plan.graph;

@@ -8,4 +8,7 @@ namespace markstep::cpu {
 
 void pair_gradients(Plan& plan);
 
+// Whether each pair in a graph that has been resized still has such a kernel.
+bool pairs_hold(const Graph& graph, const Target& target);
+
 }  // namespace markstep::cpu

@@ -69,20 +69,14 @@ StepKernel build_product(const Step& step, const StepParts& parts, const Site& s
     kernel.epilogue = site.kernels.loop(loop.spec);
     operands.insert(operands.end(), loop.operands.begin(), loop.operands.end());
   }
-  // The last input's prologue comes first.
-  std::span<const NodeId> rest = parts.prologue;
-  for (size_t input = site.input_count(); input-- > 0;) {
+  for (const auto& [input, nodes] : parts.prologues(plan)) {
     const ValueId result = plan.root(operands[input]);
-    const auto last = std::ranges::find(rest, plan.graph.producer(result));
-    if (last == rest.end()) continue;
-    const LoopDescription loop =
-        describe_loop(plan, {rest.begin(), last + 1}, {&result, 1}, {}, widths.before(input));
+    const LoopDescription loop = describe_loop(plan, nodes, {&result, 1}, {}, widths.before(input));
     // Named, since GCC 12 miscompiles a braced list assigned to a conditional.
     Prologue& prologue = input == 0 ? kernel.prologue : kernel.image_prologue;
     prologue = {site.kernels.loop(loop.spec), std::ssize(operands), std::ssize(loop.operands),
                 loop.spec.results[0].operand, widths.before(input)};
     operands.insert(operands.end(), loop.operands.begin(), loop.operands.end());
-    rest = {last + 1, rest.end()};
   }
   if (step.staged) {
     for (ValueId& operand : operands) {

@@ -22,6 +22,25 @@ struct StepParts {
     core = *found;
     loop = {found + 1, step.nodes.end()};
   }
+
+  struct Prologue {
+    size_t input;
+    std::span<const NodeId> nodes;
+  };
+
+  // The last input's comes first.
+  c10::SmallVector<Prologue, 2> prologues(const Plan& plan) const {
+    c10::SmallVector<Prologue, 2> found;
+    std::span<const NodeId> rest = prologue;
+    const auto inputs = plan.graph.inputs(*core);
+    for (size_t input = inputs.size(); input-- > 0;) {
+      const auto last = std::ranges::find(rest, plan.graph.producer(plan.root(inputs[input])));
+      if (last == rest.end()) continue;
+      found.push_back({input, {rest.begin(), last + 1}});
+      rest = {last + 1, rest.end()};
+    }
+    return found;
+  }
 };
 
 }  // namespace markstep::cpu

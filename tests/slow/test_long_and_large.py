@@ -38,7 +38,9 @@ def test_100_000_varied_steps_hold_everything_flat():
             torch_xla.sync(wait=True)
         if turn in (199, 999):
             gc.collect()
-            usage.append((process.memory_info().rss >> 20, process.num_threads(), process.num_fds()))
+            usage.append(
+                (process.memory_info().rss >> 20, process.num_threads(), process.num_fds())
+            )
     (memory, threads, files), later = usage
     assert (later[0] <= memory + 20, later[1] <= threads, later[2]) == (True, True, files), usage
 

@@ -161,8 +161,8 @@ def overlaps_itself(tensor):
 class Writer:
     """Grows one program."""
 
-    def __init__(self, seed):
-        self.choose = random.Random(seed)
+    def __init__(self, seed, sizes=None):
+        self.choose, self.sizes = random.Random(seed), sizes or {}
         self.has_specials = self.choose.random() < 0.25
         self.machine = Machine("cpu", self.has_specials)
         self.lines, self.rounded = [], set()
@@ -183,7 +183,7 @@ class Writer:
         shape = [self.choose.choice([1, 2, 3, 4, 5]) for _ in range(rank)]
         if shape and self.choose.random() < 0.3:
             shape[self.choose.randrange(rank)] = self.choose.choice([0, 9, 17, 40, 130, 700])
-        return tuple(shape)
+        return tuple(self.sizes.get(size, size) for size in shape)
 
     def new_tensor(self, shape):
         return f"data({self.choose.randrange(999)}, {shape}, torch.{self.choose.choice(DTYPES)})"
@@ -318,9 +318,15 @@ def shrunk(lines, fails):
             return lines
 
 
-def check_seed(seed):
+def check_seed_at_other_sizes(seed):
+    """Much the same program three times, so that its plans are reused."""
+    variants = ({}, {5: 6, 9: 10, 17: 18, 40: 48, 130: 128}, {4: 5, 5: 7, 9: 12, 700: 701})
+    return next(filter(None, (check_seed(seed, sizes) for sizes in variants)), None)
+
+
+def check_seed(seed, sizes=None):
     """A report with the shortest failing program, or None."""
-    writer = Writer(seed)
+    writer = Writer(seed, sizes)
     lines = writer.write()
     while True:
         try:
