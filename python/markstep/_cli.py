@@ -10,10 +10,12 @@ from typing import NoReturn
 
 import markstep
 from markstep._bench import command as bench
+from markstep._doctor import command as doctor
 from markstep._errors import CommandError
+from markstep._profile import command as profile
 from markstep._train import command as train
 
-_COMMANDS = {"train": train, "bench": bench}
+_COMMANDS = {"train": train, "bench": bench, "profile": profile, "doctor": doctor}
 
 _EXIT_FAILED, _EXIT_BAD_FLAGS, _EXIT_INTERRUPTED = 1, 2, 130
 

@@ -114,6 +114,10 @@ def start_capture(most_bytes: int) -> bool:
 def stop_capture() -> tuple[list[_Event], dict[int, str], int]:
     """The events, the names of the engine's threads, and how many events had no room."""
 
+def take_events() -> tuple[list[_Event], dict[int, str], int]:
+    """The same, but the capture goes on, with all of its room."""
+
+def discard_capture() -> None: ...
 def set_library_paths(paths: list[str]) -> None:
     """A source line is the innermost whose file's name starts with none of these."""
 

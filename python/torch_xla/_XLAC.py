@@ -1,8 +1,6 @@
 # ruff: noqa: N999
 """The functions of PyTorch/XLA's extension module that scripts and libraries call directly."""
 
-import json
-import re
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -10,6 +8,7 @@ import torch
 from torch_xla import _devices, _metrics_report, _refused, _step, backends
 from torch_xla._devices import DeviceLike
 from torch_xla._native import engine
+from torch_xla._profiler.graph_dot import to_dot
 from torch_xla.debug import metrics
 
 _xla_metrics_report = _metrics_report.full_report
@@ -41,7 +40,7 @@ def _xla_step_marker(
     device: str = "", devices: Sequence[str] = (), wait: bool = True, reset_scope: bool = True
 ) -> None:
     """Ends the step, but runs no closures and writes no metrics."""
-    engine.sync(_devices.index_of(device or None), wait)
+    _step.submit_step(_devices.index_of(device or None), wait)
 
 
 def _xla_set_use_full_mat_mul_precision(use_full_mat_mul_precision: bool = True) -> None:
@@ -91,11 +90,4 @@ _get_xla_tensors_hlo = _get_xla_tensors_text
 
 def _get_xla_tensors_dot(tensors: Sequence[torch.Tensor]) -> str:
     """Returns the same graph in Graphviz's language."""
-    statements = []
-    node_of: dict[str, int] = {}
-    for node, line in enumerate(_get_xla_tensors_text(tensors).splitlines()):
-        statements.append(f"n{node} [label={json.dumps(line.strip())}]")
-        for value in dict.fromkeys(re.findall(r"%\d+", line)):
-            if node_of.setdefault(value, node) != node:  # A value's first mention defines it.
-                statements.append(f"n{node_of[value]} -> n{node}")
-    return "digraph pending {\n" + "".join(f"  {line};\n" for line in statements) + "}\n"
+    return to_dot(_get_xla_tensors_text(tensors), "pending")

@@ -7,6 +7,7 @@ from typing import Any
 from torch_xla import _step
 from torch_xla._eager_mode import eager_mode_context
 from torch_xla._native import engine
+from torch_xla._profiler import causes
 
 
 class _GraphLimit:
@@ -34,20 +35,23 @@ class _GraphLimit:
 
 
 @contextmanager
-def _own_step(full_graph: bool, limit: _GraphLimit) -> Iterator[None]:
+def _own_step(full_graph: bool, limit: _GraphLimit, name: str | None) -> Iterator[None]:
+    def end_step(cause: causes.Cause) -> None:
+        _step.end_step(engine.default_device(), cause=cause)
+
     with eager_mode_context(False):
         was_allowed = engine.is_execution_allowed()
         try:
             # Inside another function's full graph, this one is just a part of it.
             if was_allowed:
-                _step.sync()
+                end_step(causes.BEFORE_COMPILE)
             engine.allow_execution(was_allowed and not full_graph)
             with limit.watch():
                 yield
         finally:
             engine.allow_execution(was_allowed)
             if was_allowed:
-                _step.sync()
+                end_step(causes.COMPILE._replace(graph_name=name))
 
 
 def compile(
@@ -60,11 +64,11 @@ def compile(
 
     It ends the step on entry and on exit, and turns eager mode off in between. With `full_graph`,
     a read or a sync inside raises `RuntimeError`; so does one graph more than
-    `max_different_graphs`. `name` has no effect.
+    `max_different_graphs`. `name` is the graph's in what `PT_XLA_DEBUG` prints.
     """
     if max_different_graphs is not None and max_different_graphs < 1:
         raise ValueError(f"max_different_graphs must be at least 1, not {max_different_graphs}")
-    context = _own_step(full_graph, _GraphLimit(max_different_graphs))
+    context = _own_step(full_graph, _GraphLimit(max_different_graphs), name)
     return context if f is None else context(f)
 
 

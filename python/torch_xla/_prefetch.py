@@ -5,10 +5,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
 from torch_xla._native import engine
+from torch_xla._profiler import event_log
 from torch_xla._transfer import to_device
 
 # Closing waits for the batch being read, since the next pass may use the same worker processes.
@@ -19,6 +21,19 @@ _CLOSE_TIMEOUT_SECONDS = 5.0
 _PATIENCE_SECONDS = 0.5
 
 WAIT_COUNTER = "LoaderWaitMicroseconds"
+_THREAD_NAME = "markstep-loader"
+
+
+def is_prefetching_thread() -> bool:
+    return threading.current_thread().name == _THREAD_NAME
+
+
+@contextmanager
+def _timed(name: str) -> Iterator[None]:
+    scope = engine.Scope(name)
+    yield
+    scope.end("loader", "")
+    event_log.keep_thread_name()
 
 
 class Prefetcher:
@@ -38,7 +53,7 @@ class Prefetcher:
         self._starved_devices: set[int] = set()
         self._process_id = os.getpid()
         self._thread = threading.Thread(
-            target=self._read, args=(batches,), name="markstep-loader", daemon=True
+            target=self._read, args=(batches,), name=_THREAD_NAME, daemon=True
         )
 
     def start(self) -> None:
@@ -91,13 +106,14 @@ class Prefetcher:
             self._thread.join(_CLOSE_TIMEOUT_SECONDS)
 
     def _wait_for_batch(self, device_index: int) -> None:
-        start = time.perf_counter()
+        start, scope = time.perf_counter(), engine.Scope("device loader")
         self._starved_devices.add(device_index)
         self._changed.notify_all()
         try:
             self._changed.wait_for(lambda: self._ready[device_index] or self._ended)
         finally:
             self._starved_devices.discard(device_index)
+        scope.end("loader wait", "")
         engine.add_to_counter(WAIT_COUNTER, round(1e6 * (time.perf_counter() - start)))
 
     def _read(self, batches: Iterator[Any]) -> None:
@@ -125,13 +141,15 @@ class Prefetcher:
 
     def _deal_round(self, batches: Iterator[Any]) -> bool:
         """Returns false if the pass is over."""
-        on_host = list(islice(batches, len(self._ready)))
+        with _timed("read batch"):
+            on_host = list(islice(batches, len(self._ready)))
         if len(on_host) < len(self._ready):
             return False
-        moved = {
-            index: to_device(batch, index)
-            for index, batch in zip(self._ready, on_host, strict=True)
-        }
+        with _timed("copy batch"):
+            moved = {
+                index: to_device(batch, index)
+                for index, batch in zip(self._ready, on_host, strict=True)
+            }
         with self._changed:
             if self._ended:
                 return False

@@ -7,24 +7,36 @@ import torch
 from torch_xla import _environment, _metrics_file, _replicas, _step_closures
 from torch_xla._devices import DeviceLike, index_of, indices_of
 from torch_xla._native import engine
+from torch_xla._profiler import causes, hooks
 
 # The devices whose last step end was that of a `StepTrace`.
 _ended_by_trace: set[int] = set()
 
 
-def end_step(device_index: int, wait: bool = False) -> None:
+def end_step(device_index: int, wait: bool = False, cause: causes.Cause = causes.USER) -> None:
     """Does all that a step end consists of, for one device."""
     _ended_by_trace.discard(device_index)
-    engine.sync(device_index, wait or _environment.sync_waits())
+    submit_step(device_index, wait or _environment.sync_waits(), cause)
     if _replicas.ordinal() == 0:
         _metrics_file.save_metrics()
     _step_closures.run(device_index)
 
 
+def submit_step(device_index: int, wait: bool, cause: causes.Cause = causes.USER) -> None:
+    """A step end without the metrics file and the closures."""
+    hooks.before_step_end()
+    causes.current.cause = cause
+    try:
+        engine.sync(device_index, wait)
+    finally:
+        causes.current.cause = causes.READ
+    hooks.after_step_end()
+
+
 def end_traced_step() -> None:
     """Ends the default device's step on behalf of its loader."""
     index = engine.default_device()
-    end_step(index)
+    end_step(index, cause=causes.STEP_TRACE)
     _ended_by_trace.add(index)
 
 
@@ -33,7 +45,7 @@ def end_step_unless_traced(device_index: int) -> bool:
     if device_index in _ended_by_trace:
         _ended_by_trace.discard(device_index)
         return False
-    end_step(device_index)
+    end_step(device_index, cause=causes.LOADER)
     return True
 
 

@@ -1,9 +1,11 @@
 #include <pybind11/functional.h>
 
+#include <unordered_map>
+
 #include "bridge/watch.h"
 #include "python/parts.h"
 #include "runtime/observer.h"
-#include "support/events.h"
+#include "support/event_batches.h"
 
 namespace markstep {
 namespace {
@@ -45,14 +47,20 @@ std::string locate_in_python() {
   return "";
 }
 
-py::tuple take_capture() {
-  const Capture capture = stop_capture();
+py::tuple as_python(const Capture& capture) {
+  // Steps repeat their names, so each becomes one object.
+  std::unordered_map<std::string_view, py::object> known;
+  const auto shared = [&](std::string_view bytes) {
+    py::object& words = known[bytes];
+    if (!words) words = as_text(bytes);
+    return words;
+  };
   py::list events;
   for (const Event& each : capture.events) {
-    events.append(py::make_tuple(each.kind, as_text(each.name), each.thread, each.start,
-                                 each.duration, as_text(each.place.scope),
-                                 as_text(each.place.source), as_text(each.place.op),
-                                 as_text(each.detail), each.flops, each.bytes, each.memory));
+    events.append(py::make_tuple(shared(each.kind), shared(each.name), each.thread, each.start,
+                                 each.duration, shared(each.place.scope), shared(each.place.source),
+                                 shared(each.place.op), shared(each.detail), each.flops, each.bytes,
+                                 each.memory));
   }
   return py::make_tuple(events, capture.thread_names, capture.dropped);
 }
@@ -86,7 +94,9 @@ void define_profiler(py::module_& module) {
   module.def("event_time", event_time);
   module.def("is_capturing", is_capturing);
   module.def("start_capture", start_capture);
-  module.def("stop_capture", take_capture);
+  module.def("stop_capture", [] { return as_python(stop_capture()); });
+  module.def("take_events", [] { return as_python(take_events()); });
+  module.def("discard_capture", [] { stop_capture(); });
   module.def("keep_places", keep_places);
   module.def("observe", observe_with);
   module.def("check_finite", bridge::check_finite);

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <utility>
 
+#include "support/event_batches.h"
 #include "support/fork.h"
 
 namespace markstep {
@@ -13,7 +14,7 @@ namespace {
 struct EventLog {
   LeafMutex mutex;
   std::vector<Event> events;
-  int64_t room = 0, dropped = 0;
+  int64_t most_bytes = 0, room = 0, dropped = 0;
   std::map<int64_t, std::string> thread_names;
 };
 
@@ -45,14 +46,19 @@ bool start_capture(int64_t most_bytes) {
   EventLog& log = event_log();
   const std::lock_guard lock(log.mutex);
   if (detail::is_capturing.exchange(true)) return false;
-  log.room = most_bytes;
+  log.room = log.most_bytes = most_bytes;
   return true;
 }
 
 Capture stop_capture() {
+  detail::is_capturing = false;
+  return take_events();
+}
+
+Capture take_events() {
   EventLog& log = event_log();
   const std::lock_guard lock(log.mutex);
-  detail::is_capturing = false;
+  log.room = log.most_bytes;
   return {std::exchange(log.events, {}), std::exchange(log.thread_names, {}),
           std::exchange(log.dropped, 0)};
 }

@@ -1,0 +1,1 @@
+"""`markstep doctor`: what is installed, and whether it works."""

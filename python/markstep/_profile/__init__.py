@@ -1,0 +1,1 @@
+"""`markstep profile`: runs a script, and shows where its time went."""

@@ -1,0 +1,26 @@
+"""Why the calling thread is submitting a graph, in PyTorch/XLA's words."""
+
+import threading
+from typing import NamedTuple
+
+
+class Cause(NamedTuple):
+    words: str
+    graph_name: str | None = None
+
+
+USER = Cause("user torch_xla.sync")
+LOADER = Cause("torch_xla.sync in parallel loader at step end")
+STEP_TRACE = Cause("torch_xla.sync when exiting a profiler StepTrace region")
+COMPILE = Cause("torch_xla.compile")
+BEFORE_COMPILE = Cause(
+    "torch_xla.compile clear the pending graph prior calling the target function"
+)
+READ = Cause("user code trying to access tensor value")
+
+
+class _Current(threading.local):
+    cause = READ  # A read submits from inside the engine, so nothing announces it.
+
+
+current = _Current()
