@@ -15,6 +15,7 @@ from torch_xla import (
 from torch_xla._compile import compile, step
 from torch_xla._devices import device, device_count, devices, real_devices
 from torch_xla._launch import launch
+from torch_xla._profiler import hooks as _profiler_hooks
 from torch_xla._random import manual_seed
 from torch_xla._step import sync
 from torch_xla.core import xla_model as _xla_model  # noqa: F401  Binds `torch_xla.core.xla_model`.
@@ -46,3 +47,4 @@ _optimizer_state.install()
 _refused.install()
 _distribution.install(__version__)
 _torchrun.adopt_if_launched()
+_profiler_hooks.install()

@@ -10,6 +10,7 @@ import torch
 from torch_xla._devices import DeviceLike, index_of
 from torch_xla._nested import find
 from torch_xla._prefetch import Prefetcher
+from torch_xla._profiler import causes
 from torch_xla._step import end_step, end_step_unless_traced
 from torch_xla._transfer import refuse_sharding
 
@@ -124,7 +125,7 @@ class _PerDeviceLoader:
             return self._prefetcher.take(self._device_index)
         except StopIteration:
             if not ended_step:
-                end_step(self._device_index)
+                end_step(self._device_index, cause=causes.LOADER)
             raise
 
     def next(self) -> Any:
