@@ -44,7 +44,7 @@ class WholeRun:
         self._process_id: int | None = os.getpid()
         self._tally = Tally()
         self._replica = (0, 1)
-        self._next_tally = 0.0
+        self._next_tally: float = 0
         event_log.subscribe(self._tally)
 
     def _begin_in_child(self) -> None:

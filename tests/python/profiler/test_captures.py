@@ -88,9 +88,9 @@ def test_a_loaders_waits_and_reads_are_events(device, tmp_path):
 
 
 def test_both_files_hold_the_same_events_and_names_stay_text(device, tmp_path):
-    with capturing(tmp_path) as events, xp.StepTrace(AWKWARD_NAME, step_num=0):
-        with xp.Trace("lone \ud800 surrogate, \0 and\nnewline"):
-            kept = torch.ones(3, device=device) * 2
+    unprintable = xp.Trace("lone \ud800 surrogate, \0 and\nnewline")
+    with capturing(tmp_path) as events, xp.StepTrace(AWKWARD_NAME, step_num=0), unprintable:
+        kept = torch.ones(3, device=device) * 2
     assert kept.tolist() == [2, 2, 2]
     host = read_xspace(tmp_path).planes[0]
     names = {entry.key: entry.value.name for entry in host.event_metadata}

@@ -44,7 +44,7 @@ def page(run, folder):
     with playwright.sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=BROWSER).new_page()
         page.complaints, page.fetched = [], []
-        page.on("pageerror", lambda error: page.complaints.append(error))
+        page.on("pageerror", lambda error: page.complaints.append(error.message))
         page.on("console", lambda message: page.complaints.append(message.text))
         page.on("request", lambda request: page.fetched.append(request.url))
         page.goto((folder / "planted_trainer.profile.html").as_uri())
