@@ -4,7 +4,7 @@ VENV := .venv
 BUILD := build/release
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: install train test test-full test-frameworks test-slow test-asan test-tsan bench-kernels lint format clean
+.PHONY: install train test test-full test-frameworks test-slow test-asan test-tsan test-xprof bench-kernels lint format clean
 
 $(VENV)/.requirements: pyproject.toml
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
@@ -57,6 +57,10 @@ test-asan: $(VENV)/.requirements
 test-tsan: $(VENV)/.requirements
 	$(call build_for_tests,build/tsan,markstep_tests,-DMARKSTEP_SANITIZE=thread)
 	MARKSTEP_ISA=baseline build/tsan/markstep_tests --gtest_brief=1 --gtest_filter='Workers.*:Runtime.*:Collectives.*:ProgramCache.*'
+
+test-xprof: install $(VENV)/.test-requirements
+	$(PYTHON) -m venv build/xprof && build/xprof/bin/pip install --quiet xprof
+	XPROF_PYTHON=$(CURDIR)/build/xprof/bin/python $(VENV)/bin/pytest -q tests/python/profiler -k xprof
 
 bench-kernels: install
 	$(call build_for_tests,$(BUILD),markstep_kernel_bench)
