@@ -24,11 +24,11 @@ def main(scope_name, logdir):
     # With a worker, which is forked and must not be taken for the trainer.
     loader = DataLoader(batches, batch_size=None, collate_fn=slowly, num_workers=1)
     for batch in pl.MpDeviceLoader(loader, device):  # slow loader
+        layer.zero_grad()
         with xp.Trace(scope_name):
             hidden = layer(batch)  # recompile
         loss = hidden.cummax(0).values.square().mean()  # aten
         loss.backward()
-        layer.zero_grad()
         assert loss.item() > 0  # read
     xp.start_trace(logdir)
     for batch in DataLoader(batches[:1], batch_size=None, collate_fn=slowly):  # plain loader
