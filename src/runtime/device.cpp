@@ -77,7 +77,9 @@ size_t Device::cached_program_count() {
 BufferPtr Device::fetch(Contents& contents) {
   std::unique_lock lock(*mutex_);
   // All pending work, not just this value's: the rest would otherwise compute its share again.
+  std::optional<Span> stall;  // From here, as the executor may take this thread's core.
   if (contents.pending != kNoValue) {
+    stall.emplace("read", "read", current_place());
     hand_over(lock);
     lock.lock();
   }
@@ -85,7 +87,8 @@ BufferPtr Device::fetch(Contents& contents) {
   lock.unlock();
   if (!buffer) return nullptr;
   if (buffer->job != 0) require_usable();
-  wait_for(buffer->job, "read", "read");
+  if (!stall && !executor_->has_done(buffer->job)) stall.emplace("read", "read", current_place());
+  executor_->wait_for(buffer->job);
   raise_failure();
   if (buffer->failure) executor_->raise(buffer->failure);
   return buffer;
