@@ -71,16 +71,16 @@ def main():
             captured.append(seconds_a_step(xp.Trace))
             writing.append(timeit.timeit(xp.stop_trace, number=1) / STEPS_IN_A_ROUND)
     step = statistics.median(plain)
-    print(f"no scopes           {1e3 * step:.3f} ms a step")
+    print(f"no scopes             {1e3 * step:.3f} ms a step")
     for name, times in ("scopes", scoped), ("scopes, in a capture", captured):
         low, middle, high = statistics.quantiles(
             a / b - 1 for a, b in zip(times, plain, strict=True)
         )
-        print(f"{name:20}{middle:+.1%} (quartiles {low:+.1%} and {high:+.1%})")
+        print(f"{name:22}{middle:+.1%} (quartiles {low:+.1%} and {high:+.1%})")
     scope = min(timeit.repeat(empty_scope, number=10_000, repeat=5)) / 10_000
     share = SCOPES_IN_A_STEP * scope / step
-    print(f"one scope alone     {1e6 * scope:.2f} µs, so a step's are {share:.2%} of it")
-    print(f"writing the files   {1e3 * statistics.median(writing):.3f} ms for each captured step")
+    print(f"one scope alone       {1e6 * scope:.2f} µs, so a step's are {share:.2%} of it")
+    print(f"writing the files     {1e3 * statistics.median(writing):.3f} ms for each captured step")
 
 
 if __name__ == "__main__":

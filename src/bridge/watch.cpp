@@ -19,6 +19,8 @@ thread_local std::optional<uint64_t> call_digest;
 thread_local bool is_in_watched_op = false;
 // By the number of the last autograd node that was made before the op ran.
 thread_local std::map<uint64_t, PlacePtr> forward_places;
+// A capture may start in the middle of a forward pass.
+thread_local bool has_missed_ops = false;
 
 void add_to_digest(std::string_view op, IValues arguments) {
   uint64_t hash = hash_combine(*call_digest, hash_of(op));
@@ -34,19 +36,23 @@ void add_to_digest(std::string_view op, IValues arguments) {
 
 PlacePtr place_of(std::string_view op) {
   constexpr size_t kMostRemembered = 1 << 16;
-  PlacePtr here = place_here(std::string(op));
   const auto node = torch::autograd::get_current_node();
   if (!node) {
+    PlacePtr here = place_here(std::string(op));
+    if (std::exchange(has_missed_ops, false)) forward_places.clear();
     if (forward_places.size() >= kMostRemembered) forward_places.erase(forward_places.begin());
     forward_places.try_emplace(at::sequence_number::peek() - 1, here);
     return here;
   }
   // A view records nothing, so it goes with the next op.
   const auto forward = forward_places.lower_bound(node->sequence_nr());
-  if (forward == forward_places.end()) return here;
+  const bool was_seen =
+      forward != forward_places.end() && !has_missed_ops &&
+      (forward != forward_places.begin() || forward->first == node->sequence_nr());
+  if (!was_seen) return place_here(std::string(op));
   return std::make_shared<Place>(Place{forward->second->scope + "backward/",
                                        forward->second->source,
-                                       text("{} in {}", op, node->name())});
+                                       std::string(op) + " in " + node->name()});
 }
 
 enum class Worst : uint8_t { kFinite, kInfinity, kNaN };
@@ -100,8 +106,11 @@ void run_checked(std::string_view op, std::vector<c10::IValue>& stack, size_t ar
 
 void watch(std::string_view op, std::vector<c10::IValue>& stack, size_t arity,
            c10::function_ref<void()> run) {
-  if ((!call_digest && !wants_places() && !checks_finite) || is_in_watched_op) [[likely]]
+  if (!call_digest && !wants_places() && !checks_finite) [[likely]] {
+    has_missed_ops = true;
     return run();
+  }
+  if (is_in_watched_op) return run();
   is_in_watched_op = true;
   const auto leave = c10::make_scope_exit([] { is_in_watched_op = false; });
   if (call_digest) add_to_digest(op, torch::jit::last(stack, arity));

@@ -23,6 +23,9 @@ py::object as_text(std::string_view bytes) {
 }
 
 std::string as_bytes(const py::handle& words) {
+  Py_ssize_t size = 0;
+  if (const char* bytes = PyUnicode_AsUTF8AndSize(words.ptr(), &size)) return {bytes, bytes + size};
+  PyErr_Clear();  // It holds a lone surrogate.
   return py::reinterpret_steal<py::bytes>(
       PyUnicode_AsEncodedString(words.ptr(), "utf-8", "backslashreplace"));
 }
@@ -41,7 +44,7 @@ std::string locate_in_python() {
         py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
     const auto holds_file = [&](const std::string& path) { return file.starts_with(path); };
     if (!outer || std::ranges::none_of(library_paths(), holds_file))
-      return text("{}:{}", file, PyFrame_GetLineNumber(raw));
+      return file + ":" + std::to_string(PyFrame_GetLineNumber(raw));
     frame = std::move(outer);
   }
   return "";

@@ -144,7 +144,7 @@ class Findings:
                     name,
                 )
             )
-        remark = "Only products count operations. Data that stays in a cache can pass the peak."
+        remark = "Winograd's convolutions, and data that stays in a cache, can pass the peaks."
         numbers = ("Time", "Share", "Calls", "GFLOP/s", "of peak", "GB/s", "of peak")
         columns = (*numbers, "Line", "Scope", "Kernel")
         return Table("kernels", "Kernels", remark, columns, len(numbers), rows)

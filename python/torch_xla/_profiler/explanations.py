@@ -10,6 +10,7 @@ from typing import TextIO
 from torch_xla import _replicas
 from torch_xla._native import engine
 from torch_xla._profiler import causes, variables
+from torch_xla._profiler.events import READ_OP
 from torch_xla._profiler.graph_dot import to_dot
 from torch_xla.debug import metrics
 
@@ -64,7 +65,7 @@ class _Explainer:
             count = (metrics.metric_data(metric) or (0,))[0]
             if steps > warm_up and 2 * count > steps:
                 lines.append(f"{metric} too frequent: {count} counts during {steps} steps")
-        if ops := metrics.executed_fallback_ops():
+        if ops := [op for op in metrics.executed_fallback_ops() if op != READ_OP]:
             lines.append(f"Op(s) not lowered: {', '.join(ops)}")
         if lines:
             _write(_prefixed("pt-xla-profiler: ", lines), self._settings.file or sys.stdout)

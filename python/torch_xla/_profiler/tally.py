@@ -4,13 +4,14 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch_xla._profiler.events import KERNEL_KINDS, Event, into_tracks
+from torch_xla._profiler.events import KERNEL_KINDS, READ_OP, Event, into_tracks
 
 # What a thread does, in the order of a split's numbers.
 _RECORDING, _COMPILING, _RUNNING, _DATA, _OTHER = range(5)
-# The events during which a thread does not record.
 _PART_OF = {
+    "record": _RECORDING,
     "compile": _COMPILING,
+    "sync": _RUNNING,
     "wait": _RUNNING,
     "read": _RUNNING,
     "at once": _RUNNING,
@@ -34,24 +35,26 @@ class _Thread:
     split: list[int] = field(default_factory=lambda: [0] * 5)
     # Each step's start, then its split.
     steps: list[tuple[int, ...]] = field(default_factory=list)
-    _pauses: deque[Event] = field(default_factory=lambda: deque(maxlen=1 << 14))
-    _has_submitted: bool = False
+    # The start of each recent event, and the time that it counted.
+    _counted: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=1 << 14))
+    _recorded_until: int = 0
 
     def add(self, event: Event) -> None:
+        """Events come as they end, so those inside this one have been counted."""
         if not self.steps:
             self.step_start = min(self.step_start, event.start)
+        # Recording ends inside the sync or read that submits it.
+        start, inside = max(event.start, self.step_start, self._recorded_until), 0
+        while self._counted and self._counted[-1][0] >= start:
+            inside += self._counted.pop()[1]
+        self.split[_PART_OF[event.kind]] += max(0, event.end - start - inside)
+        self._counted.append((start, max(inside, event.end - start)))
         if event.kind == "record":
-            start = max(event.start, self.step_start)
-            paused = sum(pause.duration for pause in self._pauses if pause.start >= start)
-            self.split[_RECORDING] += max(0, event.end - start - paused)
-            self._pauses.clear()
-            self._has_submitted = True
-        elif event.kind != "sync":
-            self.split[_PART_OF[event.kind]] += event.duration
-            self._pauses.append(event)
-        elif self._has_submitted:  # A loader and its loop may both end each step.
+            self._recorded_until = event.end
+        # A loader and its loop may both end each step.
+        elif event.kind == "sync" and self._recorded_until > self.step_start:
             self.steps.append((self.step_start, *self.split_until(event.end)))
-            self.step_start, self.split, self._has_submitted = event.end, [0] * 5, False
+            self.step_start, self.split = event.end, [0] * 5
 
     def split_until(self, end: int) -> list[int]:
         return [*self.split[:_OTHER], max(0, end - self.step_start - sum(self.split))]
@@ -81,10 +84,10 @@ class Tally:
             if kind in KERNEL_KINDS:
                 self._count(("kernels", event.name, event.scope, event.source), event)
                 self._peak_memory = max(self._peak_memory, event.memory)
-            elif kind in _PART_OF or kind in ("record", "sync"):
+            elif kind in _PART_OF:
                 self._add_to_thread(event)
-            if kind in _TABLE_OF:
-                name = event.op or event.name
+            if kind in _TABLE_OF and event.name != READ_OP:
+                name = "item" if event.op == READ_OP else event.op or event.name
                 self._count((_TABLE_OF[kind], name, kind, event.source), event)
 
     def report(self) -> dict[str, Any]:

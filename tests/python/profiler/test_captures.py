@@ -42,6 +42,23 @@ def test_a_kernel_carries_its_scopes_and_line_backward_too(device, tmp_path):
     assert {"scope", "record", "compile", "sync", "run"} <= {event["kind"] for event in events}
 
 
+def test_backward_ops_of_an_unseen_forward_pass_take_no_other_ops_scope(device, tmp_path):
+    first, second = nn.Linear(32, 48).to(device), nn.Linear(48, 8).to(device)
+    hidden = first(torch.randn(16, 32).to(device))
+    with capturing(tmp_path) as events, xp.StepTrace("step"):
+        xp.trace_me("head")(second)(hidden).square().sum().backward()
+    products = [each for each in of_kind(events, "kernel") if each.get("flops") == 2 * 16 * 32 * 48]
+    assert [event.get("scope") for event in products] == [None, "step"]
+
+
+def test_a_read_of_pending_work_is_an_event_however_short(device, tmp_path):
+    x = torch.ones(2).to(device)
+    with capturing(tmp_path) as events:
+        sums = [x.sum().item() for _ in range(20)]  # reads
+    assert sums == [2] * 20
+    assert [event["source"] for event in of_kind(events, "read")] == [here("reads")] * 20
+
+
 def grows(x, step):
     return x[: 7 + step].clone().cpu().to(x.device).tanh()  # shape
 

@@ -65,7 +65,7 @@ def test_the_script_runs_as_it_would_alone(run, folder):
             "recompile",
             r"shape +a tensor is f32\[500,768\] where it was f32\[512,768\]",
         ),
-        ("Reads that stalled", "read", "aten::"),
+        ("Reads that stalled", "read", "item"),
         ("Waits for data", "slow loader", "device loader"),
         ("Waits for data", "plain loader", "DataLoader"),
         ("Ops on PyTorch's own kernels", "aten", r"aten::\w*cummax\w* +as a node"),
@@ -143,6 +143,8 @@ def test_a_steps_time_is_split_without_counting_any_twice():
         ("sync", 57, 58),
         ("record", 60, 65),
         ("sync", 64, 66),
+        ("record", 68, 71),
+        ("compile", 71, 80),
         ("read", 70, 90),
     ]
     tally = Tally()
@@ -150,8 +152,8 @@ def test_a_steps_time_is_split_without_counting_any_twice():
         tally.take([Event(kind, kind, 1, start, end - start, "", "", "", "", 0, 0, 0)], {}, 0)
     report = tally.report()
     # The start, then recording, compiling, running, waiting for data and the rest.
-    assert report["steps"] == [[0, 6, 30, 6, 10, 4], [56, 5, 0, 0, 0, 5]]
-    assert report["after_steps"] == [0, 0, 20, 0, 4]
+    assert report["steps"] == [[0, 6, 30, 8, 10, 2], [56, 5, 0, 2, 0, 3]]
+    assert report["after_steps"] == [3, 9, 10, 0, 2]
 
 
 @pytest.mark.parametrize(
