@@ -8,9 +8,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-import grpc
-
 from torch_xla._profiler import files, messages
+from torch_xla._profiler.rpc import grpc
 
 # Beyond a capture's own length, for the server to encode and send it.
 _REPLY_SECONDS = 60

@@ -13,11 +13,11 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
-import grpc
 from google.protobuf.message import DecodeError
 
 from torch_xla._profiler import files, messages
 from torch_xla._profiler.capture import BusyError, Capture
+from torch_xla._profiler.rpc import grpc
 
 LONGEST_SECONDS = 300
 _MOST_REQUEST_BYTES = 64 << 10

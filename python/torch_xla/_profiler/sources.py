@@ -17,4 +17,5 @@ def skip_libraries() -> None:
     own_package = os.path.dirname(os.path.dirname(__file__))
     folders = [*torch.__path__, own_package, *logging.__path__]
     modules = [str(module.__file__) for module in (contextlib, copy, pickle, threading)]
-    engine.set_library_paths([*(folder + os.sep for folder in folders), *modules, "<frozen "])
+    generated = ["<frozen ", "<eval_with_key>"]  # Python's own modules, and FX graphs.
+    engine.set_library_paths([*(folder + os.sep for folder in folders), *modules, *generated])

@@ -112,7 +112,7 @@ def start_server(
     port 0 the system chooses one, and the object's `port` tells it. Whoever can reach `host` can
     take captures: there is no password and no encryption.
     """
-    if only_on_master and _replicas.ordinal() != 0:
+    if only_on_master and _replicas.local_ordinal() != 0:
         return None
     from torch_xla._profiler.server import Server
 

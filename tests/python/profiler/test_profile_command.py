@@ -76,6 +76,16 @@ def test_the_summary_has_each_mistake_at_its_line(run, title, mark, words):
     assert re.search(f"{planted(mark)} +{words}", section)
 
 
+def test_the_first_replica_is_shown_with_its_collectives(tmp_path, monkeypatch, capfd):
+    script = TRAINER.with_name("planted_replicas.py")
+    monkeypatch.chdir(script.parent)
+    assert main(["profile", "--out", str(tmp_path / "page.html"), script.name]) == 0
+    out = capfd.readouterr().out
+    assert re.search(r"\n3 steps; .*; replica 0 of 2\n", out)
+    assert re.search(rf" 3  {line_of(script.name, 'collective')}  all_reduce\(sum\)", out)
+    assert (tmp_path / "page.html").exists()
+
+
 def test_the_nan_switch_stops_the_script_at_its_line(folder):
     done = subprocess.run(
         [sys.executable, TRAINER.name, "scope", "other-logs"],
