@@ -86,10 +86,13 @@ def _first_replica(reports: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _show(findings: Findings, out: Path) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(summary.render(findings).encode(encoding, "backslashreplace").decode(encoding))
+    text = summary.render(findings)
     try:
         out.write_text(page.render(findings), encoding="utf-8", errors="backslashreplace")
+        text += f"\n\nWrote {out}"
     except OSError as error:
         raise CommandError(f"cannot write {out}: {error.strerror}") from error
-    print(f"\nWrote {out}")
+    finally:
+        # Last, so that a closed pipe does not cost the page.
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding))

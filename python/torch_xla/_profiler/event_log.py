@@ -10,7 +10,7 @@ from typing import Protocol
 from torch_xla._native import engine
 from torch_xla._profiler.events import Event
 
-# About 200,000 events.
+# About 250,000 events.
 MOST_BYTES = 128 << 20
 
 

@@ -30,6 +30,11 @@ class Event(NamedTuple):
     def end(self) -> int:
         return self.start + self.duration
 
+    @property
+    def label(self) -> tuple[object, ...]:
+        """Equal for events with the same name and facts, which writers then encode only once."""
+        return self[:2] + self[5:-1]
+
     def facts(self) -> dict[str, str | int]:
         """What a viewer shows beside the name. Most is the same in every step."""
         facts: dict[str, str | int] = {

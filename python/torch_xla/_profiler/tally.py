@@ -138,18 +138,20 @@ class Tally:
 
     def _timeline(self, origin: int) -> dict[str, Any]:
         """Each event is its label's number, its start, duration and depth, and the memory held."""
-        numbers: dict[Event, int] = {}
+        numbers: dict[tuple[object, ...], int] = {}
+        labels: list[dict[str, str | int]] = []
         tracks = []
         for track in into_tracks(self._latest, self._thread_names):
             rows = []
             for event, depth in zip(track.events, track.depths, strict=True):
-                label = event._replace(thread=0, start=0, duration=0, memory=0)
-                number = numbers.setdefault(label, len(numbers))
+                number = numbers.setdefault(event.label, len(labels))
+                if number == len(labels):
+                    labels.append({"name": event.name, **event.facts()})
                 rows.append([number, event.start - origin, event.duration, depth, event.memory])
             tracks.append({"name": track.name, "events": rows})
         is_cut = len(self._latest) == TIMELINE_EVENTS
         return {
-            "labels": [{"name": label.name, **label.facts()} for label in numbers],
+            "labels": labels,
             "tracks": tracks,
             # Events that ended before this have made room for later ones.
             "whole_from": self._latest[0].end - origin if is_cut else 0,

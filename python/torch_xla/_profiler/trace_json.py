@@ -4,45 +4,38 @@ import gzip
 import io
 import json
 from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import Any
 
 from torch_xla._profiler.capture import Capture
 from torch_xla._profiler.events import Track
 
-# The encoder holds the GIL, and a trainer may be running.
-_RECORDS_AT_A_TIME = 1000
-
 
 def encode(capture: Capture, tracks: Sequence[Track]) -> bytes:
     packed = io.BytesIO()
-    records, separator = _records(capture, tracks), ""
+    other = json.dumps({"warnings": capture.warnings})
+    name = _members(ph="M", pid=capture.process_id, name="process_name", args={"name": "markstep"})
     with gzip.open(packed, "wt", compresslevel=1, encoding="ascii") as file:
-        file.write(f'{{"otherData":{json.dumps({"warnings": capture.warnings})},"traceEvents":[')
-        while some := list(islice(records, _RECORDS_AT_A_TIME)):
-            file.write(separator + json.dumps(some, separators=(",", ":"))[1:-1])
-            separator = ","
+        file.write(f'{{"otherData":{other},"traceEvents":[{{{name}}}')
+        for number, track in enumerate(tracks, 1):
+            file.writelines(f",{{{record}}}" for record in _records(capture, number, track))
         file.write("]}")
     return packed.getvalue()
 
 
-def _records(capture: Capture, tracks: Sequence[Track]) -> Iterator[dict[str, Any]]:
-    process = capture.process_id
-    yield {"ph": "M", "pid": process, "name": "process_name", "args": {"name": "markstep"}}
-    for number, track in enumerate(tracks, 1):
-        where = {"pid": process, "tid": number}
-        yield {"ph": "M", **where, "name": "thread_name", "args": {"name": track.name}}
-        for event in track.events:
-            start = (event.start - capture.start) / 1e3
-            yield {
-                "ph": "X",
-                **where,
-                "name": event.name,
-                "cat": event.kind,
-                "ts": start,
-                "dur": event.duration / 1e3,
-                "args": event.facts(),
-            }
-            if event.memory:
-                held = {"bytes": event.memory}
-                yield {"ph": "C", "pid": process, "name": "memory", "ts": start, "args": held}
+def _members(**members: object) -> str:
+    """A JSON object without its braces, so that numbers can be added to it."""
+    return json.dumps(members, separators=(",", ":"))[1:-1]
+
+
+def _records(capture: Capture, number: int, track: Track) -> Iterator[str]:
+    where = {"pid": capture.process_id, "tid": number}
+    yield _members(ph="M", **where, name="thread_name", args={"name": track.name})
+    counter = _members(ph="C", pid=capture.process_id, name="memory")
+    known: dict[tuple[object, ...], str] = {}
+    for event in track.events:
+        if (label := event.label) not in known:
+            facts = event.facts()
+            known[label] = _members(ph="X", **where, name=event.name, cat=event.kind, args=facts)
+        start = f'"ts":{(event.start - capture.start) / 1e3:.3f}'
+        yield f'{known[label]},{start},"dur":{event.duration / 1e3:.3f}'
+        if event.memory:
+            yield f'{counter},{start},"args":{{"bytes":{event.memory}}}'

@@ -51,7 +51,7 @@ class _Plane:
         return self._stat_ids[name]
 
     def _event_id(self, event: Event) -> int:
-        key = event._replace(thread=0, start=0, duration=0, memory=0)
+        key = event.label
         if key not in self._event_ids:
             number = self._event_ids[key] = len(self._event_ids) + 1
             value = {"id": number, "name": event.name}
