@@ -10,6 +10,7 @@ from importlib import metadata, util
 from pathlib import Path
 
 import markstep
+from markstep import _installation
 from markstep._errors import CommandError
 
 SUMMARY = "Check the installation: versions, CPU, devices and a short self-test."
@@ -27,6 +28,7 @@ def run(flags: argparse.Namespace) -> None:
     _print_row("Python", f"{platform.python_version()} on {platform.platform(terse=True)}")
     for package in ("torch", "numpy", "grpcio", "protobuf"):
         _print_row(package, _version(package) or "not installed")
+    _print_row("built for", f"torch {_installation.built_for() or 'unknown'}")
     _print_row("CPU", _cpu_name())
     _print_row("cores", f"{len(os.sched_getaffinity(0))} usable, of {os.cpu_count()}")
     switches = [f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith(_SWITCH_PREFIXES)]
@@ -59,10 +61,10 @@ def _cpu_name() -> str:
 
 
 def _conflicts() -> Iterator[str]:
-    if version := _version("torch_xla"):
+    if version := _installation.rival_version():
         yield (
             f"PyTorch/XLA {version} is installed, and its files go where markstep's do: "
-            "run `pip uninstall torch_xla`, then install markstep again"
+            "run `pip uninstall torch_xla markstep`, and install the one that you want"
         )
     ours = Path(markstep.__file__).resolve().parent.with_name("torch_xla")
     spec = util.find_spec("torch_xla")

@@ -27,6 +27,7 @@ _SECONDS_BETWEEN_TALLIES = 0.5
 class WholeRun:
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
+        self._next_tally = 0.0
         self._begin()
         _time_data_loaders()
         atexit.register(self._finish)
@@ -44,7 +45,6 @@ class WholeRun:
         self._process_id: int | None = os.getpid()
         self._tally = Tally()
         self._replica = (0, 1)
-        self._next_tally: float = 0
         event_log.subscribe(self._tally)
 
     def _begin_in_child(self) -> None:
