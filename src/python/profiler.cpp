@@ -1,9 +1,11 @@
 #include <pybind11/functional.h>
 
+#include <unordered_map>
+
 #include "bridge/watch.h"
 #include "python/parts.h"
 #include "runtime/observer.h"
-#include "support/events.h"
+#include "support/event_batches.h"
 
 namespace markstep {
 namespace {
@@ -21,6 +23,9 @@ py::object as_text(std::string_view bytes) {
 }
 
 std::string as_bytes(const py::handle& words) {
+  Py_ssize_t size = 0;
+  if (const char* bytes = PyUnicode_AsUTF8AndSize(words.ptr(), &size)) return {bytes, bytes + size};
+  PyErr_Clear();  // It holds a lone surrogate.
   return py::reinterpret_steal<py::bytes>(
       PyUnicode_AsEncodedString(words.ptr(), "utf-8", "backslashreplace"));
 }
@@ -39,20 +44,26 @@ std::string locate_in_python() {
         py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
     const auto holds_file = [&](const std::string& path) { return file.starts_with(path); };
     if (!outer || std::ranges::none_of(library_paths(), holds_file))
-      return text("{}:{}", file, PyFrame_GetLineNumber(raw));
+      return file + ":" + std::to_string(PyFrame_GetLineNumber(raw));
     frame = std::move(outer);
   }
   return "";
 }
 
-py::tuple take_capture() {
-  const Capture capture = stop_capture();
+py::tuple as_python(const Capture& capture) {
+  // Steps repeat their names, so each becomes one object.
+  std::unordered_map<std::string_view, py::object> known;
+  const auto shared = [&](std::string_view bytes) {
+    py::object& words = known[bytes];
+    if (!words) words = as_text(bytes);
+    return words;
+  };
   py::list events;
   for (const Event& each : capture.events) {
-    events.append(py::make_tuple(each.kind, as_text(each.name), each.thread, each.start,
-                                 each.duration, as_text(each.place.scope),
-                                 as_text(each.place.source), as_text(each.place.op),
-                                 as_text(each.detail), each.flops, each.bytes, each.memory));
+    events.append(py::make_tuple(shared(each.kind), shared(each.name), each.thread, each.start,
+                                 each.duration, shared(each.place.scope), shared(each.place.source),
+                                 shared(each.place.op), shared(each.detail), each.flops, each.bytes,
+                                 each.memory));
   }
   return py::make_tuple(events, capture.thread_names, capture.dropped);
 }
@@ -86,7 +97,9 @@ void define_profiler(py::module_& module) {
   module.def("event_time", event_time);
   module.def("is_capturing", is_capturing);
   module.def("start_capture", start_capture);
-  module.def("stop_capture", take_capture);
+  module.def("stop_capture", [] { return as_python(stop_capture()); });
+  module.def("take_events", [] { return as_python(take_events()); });
+  module.def("discard_capture", [] { stop_capture(); });
   module.def("keep_places", keep_places);
   module.def("observe", observe_with);
   module.def("check_finite", bridge::check_finite);
