@@ -1,0 +1,24 @@
+// Cuts a graph where it needs the host.
+//
+// A stage is one program on the device, then the host's nodes whose inputs are ready by then. Each
+// node joins the earliest stage that it can, which makes the fewest. Views and numbers cost
+// nothing, so each stage that needs one writes it again, and none is stored for another's sake.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace markstep::pjrt {
+
+struct Stage {
+  std::vector<NodeId> device_nodes, host_nodes;  // Each in the recorded order.
+  // What the device's program is given, and what is wanted of it.
+  std::vector<ValueId> imports, exports;
+  // Values that no later stage reads, and that are no outputs.
+  std::vector<ValueId> last_read;
+};
+
+std::vector<Stage> cut_into_stages(const Graph& graph);
+
+}  // namespace markstep::pjrt

@@ -1,0 +1,24 @@
+// The environment variables of the PJRT back end.
+#pragma once
+
+#include "support/switches.h"
+
+namespace markstep::switches {
+
+inline constexpr Switch kBackend{"MARKSTEP_BACKEND", "",
+                                 "native, or pjrt to run the CPU on its PJRT plugin too."};
+inline constexpr Switch kDeviceType{"PJRT_DEVICE", "CPU", "The kind of device: CPU, CUDA or TPU."};
+inline constexpr Switch kPlugin{"MARKSTEP_PJRT_PLUGIN", "", "The file of any other PJRT plugin."};
+inline constexpr Switch kPluginPrecision{
+    "MARKSTEP_PJRT_PRECISION", "highest",
+    "high or default lets a plugin round the operands of float32 products."};
+inline constexpr Switch kDumpStableHlo{"MARKSTEP_PJRT_DUMP", "0",
+                                       "1 prints each StableHLO module on stderr."};
+inline constexpr Switch kDiskCache{"XLA_PERSISTENT_CACHE_PATH", "",
+                                   "The folder that keeps a plugin's compiled programs."};
+inline constexpr Switch kDiskCacheReadOnly{"XLA_PERSISTENT_CACHE_READ_ONLY", "0",
+                                           "1 adds nothing to that folder."};
+inline constexpr Switch kLocalRank{"LOCAL_RANK", "0", "This process's place on its host."};
+inline constexpr Switch kXlaFlags{"XLA_FLAGS", "", "Options that OpenXLA's plugins read."};
+
+}  // namespace markstep::switches
