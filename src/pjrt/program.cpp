@@ -174,8 +174,7 @@ class StagedRun {
 
   void run_on_host(NodeId node) {
     const Op& op = graph_.op(node);
-    const Span span("kernel", is_capturing() ? op.name() : "",
-                    job_.places.of(graph_.origin(node)));
+    const Span span("kernel", is_capturing() ? op.name() : "", job_.places.of(graph_.origin(node)));
     std::vector<std::byte*> addresses;
     for (const ValueId input : graph_.inputs(node)) addresses.push_back(on_host(input).get());
     for (const ValueId result : graph_.results(node)) {

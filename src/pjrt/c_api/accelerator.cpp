@@ -104,9 +104,8 @@ struct Client {
     try {
       library.call(library->PJRT_Client_Create, creating, "start");
     } catch (...) {
-      fail(ErrorKind::kRuntime,
-           text("{} ({}). Check that its hardware and driver are there. {}",
-                message_of(std::current_exception()), file.path, file.remedy));
+      fail(ErrorKind::kRuntime, text("{} ({}). Check that its hardware and driver are there. {}",
+                                     message_of(std::current_exception()), file.path, file.remedy));
     }
     handle = creating.client;
   }

@@ -13,13 +13,20 @@ constexpr int64_t kMostRememberedBytes = 1 << 20;
 
 PJRT_Buffer_Type buffer_type(DType dtype) {
   constexpr std::pair<std::string_view, PJRT_Buffer_Type> kTypes[] = {
-      {"f32", PJRT_Buffer_Type_F32},           {"i64", PJRT_Buffer_Type_S64},
-      {"i1", PJRT_Buffer_Type_PRED},           {"i8", PJRT_Buffer_Type_S8},
-      {"i16", PJRT_Buffer_Type_S16},           {"i32", PJRT_Buffer_Type_S32},
-      {"ui8", PJRT_Buffer_Type_U8},            {"ui16", PJRT_Buffer_Type_U16},
-      {"ui32", PJRT_Buffer_Type_U32},          {"ui64", PJRT_Buffer_Type_U64},
-      {"f16", PJRT_Buffer_Type_F16},           {"bf16", PJRT_Buffer_Type_BF16},
-      {"f64", PJRT_Buffer_Type_F64},           {"complex<f32>", PJRT_Buffer_Type_C64},
+      {"f32", PJRT_Buffer_Type_F32},
+      {"i64", PJRT_Buffer_Type_S64},
+      {"i1", PJRT_Buffer_Type_PRED},
+      {"i8", PJRT_Buffer_Type_S8},
+      {"i16", PJRT_Buffer_Type_S16},
+      {"i32", PJRT_Buffer_Type_S32},
+      {"ui8", PJRT_Buffer_Type_U8},
+      {"ui16", PJRT_Buffer_Type_U16},
+      {"ui32", PJRT_Buffer_Type_U32},
+      {"ui64", PJRT_Buffer_Type_U64},
+      {"f16", PJRT_Buffer_Type_F16},
+      {"bf16", PJRT_Buffer_Type_BF16},
+      {"f64", PJRT_Buffer_Type_F64},
+      {"complex<f32>", PJRT_Buffer_Type_C64},
       {"complex<f64>", PJRT_Buffer_Type_C128},
   };
   const std::string_view wanted = element_name(dtype);

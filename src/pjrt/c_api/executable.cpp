@@ -36,7 +36,8 @@ class PluginExecutable final : public Executable {
     if (!library_.attempt(library_->PJRT_Executable_GetCompiledMemoryStats, sizes)) return;
     footprint_ = {sizes.alias_size_in_bytes, sizes.temp_size_in_bytes,
                   sizes.generated_code_size_in_bytes};
-    fresh_bytes_ = sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes;
+    fresh_bytes_ =
+        sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes;
   }
 
   std::vector<ArrayPtr> run(std::span<const ArrayPtr> arguments, std::span<const int64_t> kept,

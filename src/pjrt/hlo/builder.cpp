@@ -105,16 +105,16 @@ std::string Builder::region(const std::vector<Type>& arguments, const Body& body
 
 Hlo Builder::constant(DType dtype, double value) {
   const bool is_unsigned = dtype == kU32 || dtype == kU64;
-  Hlo made = constant(
+  return constant(
       dtype, is_unsigned ? Element::of(static_cast<uint64_t>(value)) : Element::of(dtype, value));
-  made.known = value;
-  return made;
 }
 
 Hlo Builder::constant(DType dtype, const Element& element) {
-  return op(
-      "constant", {}, {dtype},
-      text("value = dense<{}> : tensor<{}>", literal_text(dtype, element), element_name(dtype)));
+  Hlo made =
+      op("constant", {}, {dtype},
+         text("value = dense<{}> : tensor<{}>", literal_text(dtype, element), element_name(dtype)));
+  if (dtype == DType::kF32) made.known = element.as<float>();
+  return made;
 }
 
 std::string Builder::finish(const Hlos& results) const {

@@ -19,7 +19,7 @@ struct Hlo {
   int64_t id = 0;
   DType dtype = DType::kF32;
   Dims shape = {};
-  std::optional<double> known = {};  // What a constant holds.
+  std::optional<float> known = {};  // What an f32 constant holds.
 
   explicit operator bool() const { return builder != nullptr; }
   int64_t rank() const { return shape.rank(); }

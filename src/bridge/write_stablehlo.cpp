@@ -29,10 +29,11 @@ std::tuple<std::string, std::vector<at::Tensor>> pending_stablehlo(at::TensorLis
       std::vector<ValueId> values;
       for (const at::Tensor& tensor : tensors) {
         const Geometry geometry = geometry_of(tensor);
-        values.push_back((tensor.numel() == 0
-                              ? broadcast(constant(trace.graph(), geometry.dtype, 0), geometry.sizes)
-                              : read_view(trace, storage_ref(tensor.storage()), geometry))
-                             .id());
+        values.push_back(
+            (tensor.numel() == 0
+                 ? broadcast(constant(trace.graph(), geometry.dtype, 0), geometry.sizes)
+                 : read_view(trace, storage_ref(tensor.storage()), geometry))
+                .id());
       }
       return values;
     };
