@@ -45,12 +45,13 @@ target_link_options(markstep PRIVATE LINKER:-Bsymbolic-functions)
 install(TARGETS markstep LIBRARY DESTINATION markstep)
 
 include(cmake/kernels.cmake)
+include(cmake/pjrt.cmake)
 
 # PyTorch's xla device, on the engine.
 file(GLOB_RECURSE bridge_sources CONFIGURE_DEPENDS src/bridge/*.cpp)
 add_library(markstep_bridge SHARED ${bridge_sources})
 compile_by_folder(markstep_bridge)
-target_link_libraries(markstep_bridge PUBLIC markstep)
+target_link_libraries(markstep_bridge PUBLIC markstep markstep_pjrt)
 target_link_options(markstep_bridge PRIVATE LINKER:-Bsymbolic-functions)
 install(TARGETS markstep_bridge LIBRARY DESTINATION markstep)
 

@@ -132,3 +132,21 @@ def observe(
 
 def check_finite(checks: bool) -> None:
     """Sets what `MARKSTEP_CHECK_FINITE` sets at import."""
+
+def set_package_folders(folders: list[bytes]) -> None:
+    """Where PJRT plugins are looked for."""
+
+def warn_of_idle_gpu() -> None:
+    """Has the first device that starts on the CPU warn that a GPU is visible."""
+
+class LoadedModule:
+    """StableHLO text, compiled for the default device's plugin, or else for the CPU's."""
+
+    def __init__(
+        self,
+        text: str,
+        arguments: list[tuple[str, list[int]]],
+        results: list[tuple[str, list[int]]],
+    ) -> None: ...
+    def run(self, arguments: list[object], results: list[object]) -> None:
+        """Each is a buffer of bytes. It fills the results."""

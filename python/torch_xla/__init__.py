@@ -5,6 +5,7 @@ from torch_xla import (
     _distribution,
     _environment,
     _optimizer_state,
+    _plugins,
     _refused,
     _torch_integration,
     _torchrun,
@@ -39,6 +40,7 @@ __all__ = [
 # The PyTorch/XLA release whose API this is. Client libraries pick their code paths by it.
 __version__ = "2.9.0"
 
+_plugins.install()
 _environment.select_default_device_type()
 _environment.turn_off_hub_kernels()
 _torch_integration.install()

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import torch
 
+from torch_xla import _environment
 from torch_xla._native import engine
 
 # None and a bare "xla" both mean the calling thread's default device.
@@ -36,7 +37,7 @@ def real_devices() -> list[str]:
 def xla_real_devices(devices: Iterable[DeviceLike] | None = None) -> list[str]:
     """Returns the hardware names of `devices` (default: all)."""
     indices = range(device_count()) if devices is None else map(index_of, devices)
-    return [f"CPU:{index}" for index in indices]
+    return [f"{_environment.device_type() or 'CPU'}:{index}" for index in indices]
 
 
 def indices_of(tensors: Iterable[torch.Tensor]) -> set[int]:

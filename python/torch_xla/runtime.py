@@ -2,6 +2,7 @@
 
 from torch_xla import _devices, _environment, _replicas
 from torch_xla._native import engine
+from torch_xla._plugins import initialize_cache
 from torch_xla._refused import use_spmd
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "global_runtime_device_attributes",
     "global_runtime_device_count",
     "host_index",
+    "initialize_cache",
     "is_bf16_supported",
     "is_spmd",
     "local_device_count",

@@ -28,5 +28,6 @@ void register_queries();
 // Replaying what a function once recorded.
 void register_replay();
 void register_collectives();
+void register_stablehlo();
 
 }  // namespace markstep::bridge

@@ -9,6 +9,7 @@
 #include "cpu/instruction_set.h"
 #include "cpu/kernel_times.h"
 #include "cpu/peaks.h"
+#include "pjrt/backend.h"
 #include "python/parts.h"
 #include "runtime/devices.h"
 #include "runtime/host.h"
@@ -136,11 +137,15 @@ PYBIND11_MODULE(_engine, module) {
   using namespace markstep;
   py::register_local_exception_translator(translate);
   set_waiter(wait_as_python_does);
-  set_backend([](int /*device_index*/) { return cpu::make_backend(); });
+  set_backend([](int device_index) {
+    auto on_plugin = pjrt::make_backend(device_index);
+    return on_plugin ? std::move(on_plugin) : cpu::make_backend();
+  });
   bridge::install();
   define_devices(module);
   define_kernel_facts(module);
   define_metrics(module);
+  define_pjrt(module);
   define_replicas(module);
   define_profiler(module);
 }

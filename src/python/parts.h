@@ -15,6 +15,7 @@ class Link;
 
 std::shared_ptr<collectives::Link> make_link(const py::handle& gloo, const py::handle& store);
 
+void define_pjrt(py::module_& module);
 void define_replicas(py::module_& module);
 void define_profiler(py::module_& module);
 

@@ -30,6 +30,7 @@ from torch_xla._random import fork_rng, get_rng_state, set_rng_state
 from torch_xla._rate_tracker import RateTracker
 from torch_xla._rendezvous import do_on_ordinals, mesh_reduce, rendezvous
 from torch_xla._replicas import set_replication
+from torch_xla._stablehlo_text import get_stablehlo, get_stablehlo_bytecode
 from torch_xla._step import wait_device_ops
 from torch_xla._step_closures import add_step_closure
 from torch_xla._transfer import send_cpu_data_to_device, to_host
@@ -56,6 +57,8 @@ __all__ = [
     "get_memory_info",
     "get_ordinal",
     "get_rng_state",
+    "get_stablehlo",
+    "get_stablehlo_bytecode",
     "get_xla_supported_devices",
     "is_master_ordinal",
     "is_xla_tensor",
