@@ -5,7 +5,6 @@
 #include "pjrt/c_api/array.h"
 #include "pjrt/c_api/executable.h"
 #include "pjrt/switches.h"
-#include "runtime/devices.h"
 
 namespace markstep::pjrt {
 namespace {
@@ -22,7 +21,7 @@ std::string field(int tag, const std::string& message) {
 }
 
 // One replica and one partition, on this device.
-std::string compile_options(int device_id) {
+std::string placement_options(int device_id) {
   constexpr int kBuildOptions = 3, kDeviceOrdinal = 1, kReplicas = 4, kPartitions = 5,
                 kAssignment = 9;
   constexpr int kReplicaCount = 1, kComputationCount = 2, kComputationDevices = 3, kDeviceIds = 1;
@@ -30,6 +29,12 @@ std::string compile_options(int device_id) {
                                  field(kComputationDevices, field(kDeviceIds, device_id));
   return field(kBuildOptions, field(kDeviceOrdinal, -1) + field(kReplicas, 1) +
                                   field(kPartitions, 1) + field(kAssignment, assignment));
+}
+
+// Overrides one of XLA's flags for a compile.
+std::string flag_turned_off(const std::string& name) {
+  constexpr int kOverrides = 7, kKey = 1, kValue = 2, kBoolean = 2;
+  return field(kOverrides, field(kKey, name) + field(kValue, field(kBoolean, int64_t{0})));
 }
 
 std::string attribute_text(const PJRT_NamedValue& attribute) {
@@ -80,27 +85,19 @@ struct Client {
       identity += attribute_text(each) + '\n';
   }
 
-  // A plugin may refuse an option that it does not know, so OpenXLA's are told by their files.
   void create(const PluginFile& file) {
-    const std::string file_name = std::filesystem::path(file.path).filename();
+    // The CUDA plugin would take most of every GPU's memory, from PyTorch and from other replicas.
+    // Other plugins may refuse the option.
+    constexpr std::string_view kPreallocate = "preallocate";
     Arguments<PJRT_NamedValue> option;
+    option.name = kPreallocate.data();
+    option.name_size = kPreallocate.size();
+    option.type = PJRT_NamedValue_kBool;
+    option.bool_value = false;
     option.value_size = 1;
-    std::string_view name;
-    if (file_name == "xla_cpu_pjrt.so") {
-      name = "cpu_device_count";
-      option.type = PJRT_NamedValue_kInt64;
-      option.int64_value = device_count();
-    } else if (file_name == "xla_cuda_plugin.so") {
-      // It would take most of every GPU's memory, from PyTorch and from the other replicas.
-      name = "preallocate";
-      option.type = PJRT_NamedValue_kBool;
-      option.bool_value = false;
-    }
-    option.name = name.data();
-    option.name_size = name.size();
     Arguments<PJRT_Client_Create_Args> creating;
     creating.create_options = &option;
-    creating.num_options = name.empty() ? 0 : 1;
+    creating.num_options = file.path.ends_with("xla_cuda_plugin.so") ? 1 : 0;
     try {
       library.call(library->PJRT_Client_Create, creating, "start");
     } catch (...) {
@@ -130,7 +127,9 @@ class PluginDevice final : public Accelerator {
     library_.call(library_->PJRT_DeviceDescription_Id, id, kAction);
     library_.call(library_->PJRT_DeviceDescription_Kind, kind, kAction);
     kind_.assign(kind.device_kind, kind.device_kind_size);
-    options_ = compile_options(id.id);
+    options_ = placement_options(id.id);
+    // Else a maximum or a minimum may drop a NaN.
+    if (client.is_on_host) options_ += flag_turned_off("xla_cpu_enable_fast_min_max");
   }
 
   std::string identity() const override { return client_.identity + kind_ + '\n' + options_; }

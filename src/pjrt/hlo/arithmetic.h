@@ -22,6 +22,10 @@ Hlo binary(std::string_view name, const Operand& a, const Operand& b);
 Hlo compare(std::string_view direction, const Operand& a, const Operand& b);
 Hlo select(const Hlo& condition, const Operand& a, const Operand& b);
 Hlo convert(const Hlo& x, DType dtype);
+// To a dtype of the same width.
+inline Hlo bitcast(const Hlo& x, DType dtype) {
+  return x.builder->op("bitcast_convert", {x}, {dtype, x.shape});
+}
 
 inline Hlo operator+(const Operand& a, const Operand& b) { return binary("add", a, b); }
 inline Hlo operator-(const Operand& a, const Operand& b) { return binary("subtract", a, b); }

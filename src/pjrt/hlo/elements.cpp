@@ -9,8 +9,8 @@ namespace {
 
 constexpr c10::ScalarType scalar_type(DType dtype) { return static_cast<c10::ScalarType>(dtype); }
 
-static_assert(scalar_type(kU32) == c10::kUInt32 && scalar_type(kU64) == c10::kUInt64 &&
-              scalar_type(kComplex64) == c10::kComplexFloat &&
+static_assert(scalar_type(kU16) == c10::kUInt16 && scalar_type(kU32) == c10::kUInt32 &&
+              scalar_type(kU64) == c10::kUInt64 && scalar_type(kComplex64) == c10::kComplexFloat &&
               scalar_type(kComplex128) == c10::kComplexDouble);
 
 constexpr std::pair<c10::ScalarType, std::string_view> kElementNames[] = {

@@ -7,7 +7,7 @@
 
 namespace markstep::pjrt {
 
-inline constexpr DType kU32{28}, kU64{29}, kComplex64{9}, kComplex128{10};
+inline constexpr DType kU16{27}, kU32{28}, kU64{29}, kComplex64{9}, kComplex128{10};
 
 // Dtypes that StableHLO lacks are only ever moved, so unsigned integers stand in for them. Booleans
 // are bytes, because a storage that is seen as booleans may hold any other data as well.

@@ -71,15 +71,18 @@ Hlo truncated(const Hlo& x, DType dtype) {
   return select(unary("abs", x) < limit, convert(x, dtype), -limit);
 }
 
+// On the bits, since XLA drops a conversion that is later undone, and with it the rounding.
+Hlo rounded_to_bf16(const Hlo& x) {
+  const Hlo bits = bitcast(x, kU32), nearest_even = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+  return bitcast(convert(select(is_nan(x), 0x7fc0, nearest_even), kU16), DType::kBF16);
+}
+
 Hlo lower_cast(const Cast& op, const Site& site) {
   Hlo x = site.input_dtype == DType::kBool ? as_predicate(site.in[0]) : site.in[0];
   if (op.dtype == DType::kBool) return as_flags(x.dtype == DType::kBool ? x : as_predicate(x));
   if (x.dtype == DType::kBF16) x = convert(x, DType::kF32);
-  if (op.dtype == DType::kBF16) {
-    // XLA drops a conversion that is later undone, and with it the rounding.
-    x = site.builder.op("reduce_precision", {convert(x, DType::kF32)}, {DType::kF32, x.shape},
-                        "exponent_bits = 8 : i32, mantissa_bits = 7 : i32");
-  } else if (is_float(x.dtype) && !is_float(op.dtype)) {
+  if (op.dtype == DType::kBF16) return rounded_to_bf16(convert(x, DType::kF32));
+  if (is_float(x.dtype) && !is_float(op.dtype)) {
     x = truncated(x, op.dtype == DType::kI32 ? DType::kI32 : DType::kI64);
   }
   return convert(x, op.dtype);

@@ -34,7 +34,7 @@ Hlo draw_bernoulli(const Hlo& key, const Hlo& chance, const Dims& shape) {
   Builder& builder = *key.builder;
   const int64_t count = product(shape), batches = ceil_div(count, 4 * kPhiloxCounters);
   const Halves counters(iota(builder, {kU64, {batches * kPhiloxCounters}}, 0));
-  const Halves keys(builder.op("bitcast_convert", {key}, {kU64}));
+  const Halves keys(bitcast(key, kU64));
   const Hlo zeros = filled(builder, counters.low.type(), 0);
   const Hlos state =
       repeat(kPhiloxRounds, {counters.low, counters.high, zeros, zeros, keys.low, keys.high},
