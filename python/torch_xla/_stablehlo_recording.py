@@ -14,10 +14,10 @@ from torch_xla.debug import metrics
 
 
 class _RanOnHostError(Exception):
-    """The text would hold this op's result for the example, and not the op."""
+    """The text would hold an op's result for the example, and not the op."""
 
     def __init__(self, op: Any) -> None:
-        self.op = op
+        self.ops = [op]  # Then those whose decompositions led to it.
 
 
 class _OnlyLowered(TorchDispatchMode):
@@ -29,16 +29,26 @@ class _OnlyLowered(TorchDispatchMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if func in self.decomposed:
-            with self:
-                result = decomposition_table[func](*args, **(kwargs or {}))
-            if result is NotImplemented:
-                raise _RanOnHostError(func)
-            return result
+            return self._decompose(func, args, kwargs or {})
         before = _host_calls()
         result = func(*args, **(kwargs or {}))
-        is_drawn = torch.Tag.nondeterministic_seeded in func.tags and _is_on_host(result)
-        if _host_calls() != before or (_is_on_device(args) and _is_on_host(result)) or is_drawn:
+        reads_values = torch.Tag.data_dependent_output in func.tags
+        is_drawn = torch.Tag.nondeterministic_seeded in func.tags
+        ends_on_host = any(not each.is_xla for each in _tensors(result))
+        varies = is_drawn or any(each.is_xla for each in _tensors(args))
+        if _host_calls() != before or (varies and (reads_values or ends_on_host)):
             raise _RanOnHostError(func)
+        return result
+
+    def _decompose(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        try:
+            with self:
+                result = decomposition_table[op](*args, **kwargs)
+        except _RanOnHostError as failure:
+            failure.ops.append(op)
+            raise
+        if result is NotImplemented:
+            raise _RanOnHostError(op)
         return result
 
 
@@ -46,6 +56,8 @@ class _OnDevice(torch.fx.Interpreter):
     def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if target is torch.ops.aten._assert_tensor_metadata.default:
             return None
+        if target is torch.ops.aten.lift_fresh_copy.default:
+            return args[0].clone()
         device = _devices.device()
         args, kwargs = pytree.tree_map_only(torch.device, lambda _: device, (args, kwargs))
         return super().call_function(target, args, kwargs)
@@ -63,11 +75,12 @@ def record(
         try:
             return _record_once(module, inputs, mode)
         except _RanOnHostError as failure:
-            if failure.op in mode.decomposed or failure.op not in decomposition_table:
+            op = failure.ops[0]
+            if op in mode.decomposed or op not in decomposition_table:
                 raise NotImplementedError(
-                    f"cannot export {failure.op}: it has no form in StableHLO for these arguments"
+                    f"cannot export {failure.ops[-1]}: it has no form in StableHLO for these arguments"
                 ) from None
-            mode.decomposed.add(failure.op)
+            mode.decomposed.add(op)
 
 
 def _record_once(
@@ -80,7 +93,7 @@ def _record_once(
         for each in inputs
     ]
     # A copy keeps the first value, should the module write to an input.
-    arguments = [each.clone() for each in moved if isinstance(each, torch.Tensor)]
+    arguments = [each.clone() for each in _tensors(moved)]
     interpreter = _OnDevice(module)
     interpreter.extra_traceback = False
     with torch.no_grad(), mode:
@@ -98,12 +111,5 @@ def _host_calls() -> dict[str, int | None]:
     return {name: metrics.counter_value(name) for name in names if not name.startswith("xla::")}
 
 
-def _is_on_device(values: object) -> bool:
-    return any(isinstance(each, torch.Tensor) and each.is_xla for each in pytree.tree_leaves(values))
-
-
-def _is_on_host(values: object) -> bool:
-    return any(
-        not each.is_xla if isinstance(each, torch.Tensor) else each is not None
-        for each in pytree.tree_leaves(values)
-    )
+def _tensors(values: object) -> list[torch.Tensor]:
+    return [each for each in pytree.tree_leaves(values) if isinstance(each, torch.Tensor)]

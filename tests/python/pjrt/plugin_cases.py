@@ -168,6 +168,14 @@ def test_any_dtype_moves_with_its_bits(device, name):
     assert_same(shuffle(raw.to(device)), shuffle(raw))
 
 
+def test_casts_to_bfloat16_round_as_eagers_do(device):
+    high = torch.arange(-(2**15), 2**15, dtype=torch.int32) << 16
+    low = torch.tensor([0, 1, 0x7FFF, 0x8000, 0x8001], dtype=torch.int32)
+    x = (high[:, None] + low).view(torch.float32)
+    narrow = x.to(device).bfloat16()
+    assert_same((narrow, narrow.float()), (x.bfloat16(), x.bfloat16().float()), tolerance=0)
+
+
 class TestDiskCache:
     @pytest.fixture(autouse=True)
     def folder(self, tmp_path, monkeypatch):

@@ -1,0 +1,77 @@
+"""Random programs and whole training steps on a plugin, compared with eager."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+from eager_check import samples
+
+import torch_xla
+import torch_xla.debug.metrics as met
+from markstep._bench import workloads
+
+sys.path.append(str(Path(__file__).parents[1] / "conformance"))
+from random_networks import check_network
+from random_programs import check_seed
+
+FULL = pytest.mark.full
+
+
+@pytest.mark.parametrize(
+    "first", [pytest.param(first, marks=[FULL] if first else []) for first in range(0, 400, 20)]
+)
+def test_random_programs_agree_with_eager(first):
+    assert [report for seed in range(first, first + 20) if (report := check_seed(seed))] == []
+
+
+@FULL
+@pytest.mark.parametrize("seed", range(20))
+def test_random_networks_agree_with_eager(seed):
+    assert not check_network(seed)
+
+
+def first_step(name, image_size, device):
+    """The gradients and the updates, each as one vector."""
+    torch.manual_seed(0)
+    work = workloads.build(name, None, image_size)
+    for module in work.model.modules():
+        if isinstance(module, (torch.nn.Dropout, torchvision.ops.StochasticDepth)):
+            module.p = 0.0
+        if isinstance(module, torch.nn.BatchNorm2d):
+            # A fresh deep net is chaotic: even eager's two layouts disagree. A shift calms it.
+            torch.nn.init.ones_(module.bias)
+
+    def joined(tensors):
+        return torch.cat([tensor.detach().cpu().flatten() for tensor in tensors]).double()
+
+    before = joined(work.model.parameters())
+    model = work.model.to(device)
+    optimizer = work.make_optimizer(model.parameters())
+    F.cross_entropy(model(work.inputs.to(device)), work.labels.to(device)).backward()
+    optimizer.step()
+    torch_xla.sync()
+    return joined(each.grad for each in model.parameters()), joined(model.parameters()) - before
+
+
+@pytest.mark.parametrize(
+    ("name", "image_size"),
+    [
+        ("mnist", None),
+        pytest.param("mlp", None, marks=FULL),
+        pytest.param("decoder", None, marks=FULL),
+        pytest.param("resnet18", 32, marks=FULL),
+        pytest.param("resnet50", None, marks=FULL),
+        pytest.param("efficientnet_b0", None, marks=FULL),
+    ],
+)
+def test_a_step_gives_eagers_gradients_in_one_execution(device, name, image_size):
+    want = first_step(name, image_size, "cpu")
+    met.clear_all()
+    got = first_step(name, image_size, device)
+    assert (met.counter_value("PluginExecute"), samples("ExecuteTime")) == (1, 1)
+    assert met.executed_fallback_ops() == []
+    for ours, eager in zip(got, want, strict=True):
+        assert (ours - eager).norm() < 2e-3 * eager.norm()

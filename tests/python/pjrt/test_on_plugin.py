@@ -1,0 +1,90 @@
+"""Starts the processes whose devices are a plugin's, since a process has one back end.
+
+A plugin compiles for about half a second a case, so these take a case or two for each primitive.
+`make test-pjrt` takes them all.
+"""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from draws import draw
+
+HERE = Path(__file__).parent
+
+pytestmark = pytest.mark.skipif(
+    importlib.util.find_spec("xla_plugins") is None, reason="needs xla-cpu-pjrt"
+)
+
+OP_CASES = {
+    "test_layer_ops.py::test_matches_eager[{}-contiguous]": (
+        "bmm conv-uneven conv-groups conv-transposed batch-norm index-select max-pool-ties "
+        "average-pool-overhang adaptive-pool-uneven nearest-uneven bilinear cross-entropy-weights "
+        "embedding cat slices sort empty"
+    ),
+    "test_pointwise_ops.py::test_matches_eager[{}-contiguous]": (
+        "maximum-edges silu-saturated integers integers-wrap masks casts"
+    ),
+    "test_attention.py::test_gives_eagers_values_strides_and_gradients[{}-contiguous]": (
+        "causal-tall grouped masked"
+    ),
+    "test_recurrent_layers.py::test_gives_eagers_results_and_gradients[{}]": (
+        "LSTM-5-True GRU-5-True"
+    ),
+    "test_views.py::test_program_matches_eager[{}]": "overlapping_windows bytes_as_another_dtype",
+}
+
+
+def run_on_plugin(*arguments, devices=1):
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | {"MARKSTEP_BACKEND": "pjrt", "CPU_NUM_DEVICES": str(devices)},
+        capture_output=True,
+        text=True,
+        timeout=900,
+        check=False,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_ops_programs_and_training_agree_with_eager():
+    selection = [
+        "pjrt/plugin_cases.py",
+        "pjrt/plugin_workloads.py",
+        "cli/test_train_command.py::test_shipped_digits_reach_97_percent",
+        *(f"ops/{test.format(each)}" for test, names in OP_CASES.items() for each in names.split()),
+    ]
+    run_on_plugin(
+        "-m", "pytest", "-q", "-p", "pjrt.on_plugin", *(HERE.parent / each for each in selection)
+    )
+
+
+def test_a_warm_cache_compiles_nothing_and_dropout_draws_the_native_bits(tmp_path):
+    runs = []
+    for _ in range(2):
+        run_on_plugin(HERE / "draws.py", tmp_path)
+        drawn, *counts = torch.load(tmp_path / "result")
+        torch.testing.assert_close(drawn, draw())
+        runs.append(counts)
+    assert runs == [[[0, 1], True], [[1, 0], False]]
+
+
+@pytest.mark.parametrize("kind", ["threads", pytest.param("processes", marks=pytest.mark.full)])
+def test_two_replicas_train_as_one_model(kind):
+    assert run_on_plugin(HERE / "plugin_replicas.py", kind, devices=2).count("agrees") == 2
+
+
+@pytest.mark.full
+def test_processes_fill_one_cache_at_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("XLA_PERSISTENT_CACHE_PATH", str(tmp_path))
+    with ThreadPoolExecutor() as pool:
+        script = HERE / "plugin_replicas.py"
+        outputs = list(pool.map(lambda _: run_on_plugin(script, "threads", devices=2), range(3)))
+    assert [each.count("agrees") for each in outputs] == [2, 2, 2]
+    assert {each.suffix for each in tmp_path.iterdir()} == {".pjrt"}
