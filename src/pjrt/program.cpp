@@ -8,6 +8,7 @@
 #include "pjrt/lowering.h"
 #include "pjrt/module.h"
 #include "support/events.h"
+#include "support/metrics.h"
 
 namespace markstep::pjrt {
 namespace {
@@ -131,6 +132,8 @@ class StagedRun {
         kept.push_back(static_cast<int64_t>(donation.parameter));
       }
     }
+    static Counter& donations = counter("PluginDonatedBuffers");
+    donations.add(std::ssize(donated));
     std::vector<ArrayPtr> results;
     try {
       results = stage.executable->run(arguments, kept, module.results);

@@ -63,6 +63,7 @@ def test_a_step_is_one_execution_that_compiles_and_moves_nothing(device):
     assert (count("PluginExecute"), samples("ExecuteTime"), samples("CompileTime")) == (4, 4, 0)
     assert met.executed_fallback_ops() == []
     assert count("PluginUploadedBytes") + count("PluginDownloadedBytes") < 4 * 400
+    assert count("PluginDonatedBuffers") == 4 * len(learner.state())
 
 
 def test_a_frozen_tensor_travels_once(device):
@@ -80,8 +81,10 @@ def test_a_bad_index_raises_and_loses_no_donated_value(device, bad, message):
     ours, eager = Learner(device), Learner(torch.device("cpu"))
     for learner in (ours, eager, ours, eager, ours, eager):
         learner.step()
+    met.clear_all()
     with pytest.raises(IndexError, match=message):
         ours.step(**bad)
+    assert count("PluginDonatedBuffers") == len(ours.state())
     assert_same(ours.state(), eager.state())
     for learner in (ours, eager):
         learner.step()
