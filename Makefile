@@ -4,7 +4,7 @@ VENV := .venv
 BUILD := build/release
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: install train test test-full test-frameworks test-asan test-tsan bench-kernels lint format clean
+.PHONY: install train test test-full test-frameworks test-pjrt test-gpu test-asan test-tsan bench-kernels lint format clean
 
 $(VENV)/.requirements: pyproject.toml
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
@@ -46,6 +46,20 @@ test-full: install $(VENV)/.test-requirements
 
 test-frameworks: install $(VENV)/.test-requirements $(VENV)/.frameworks-requirements
 	$(VENV)/bin/pytest -q tests/frameworks
+
+# JAX reads our exports from an environment of its own, with nothing of ours in it.
+build/jax/.installed:
+	$(PYTHON) -m venv build/jax
+	build/jax/bin/pip install --quiet jax
+	touch $@
+
+test-pjrt: install $(VENV)/.test-requirements build/jax/.installed
+	JAX_PYTHON=build/jax/bin/python $(VENV)/bin/pytest -q --full tests/python/pjrt
+	$(VENV)/bin/pytest -q --full -p pjrt.on_plugin tests/python/ops tests/python/pjrt/plugin_workloads.py
+
+test-gpu: install $(VENV)/.cuda-requirements
+	PJRT_DEVICE=CUDA $(MAKE) test-pjrt
+	$(VENV)/bin/python benchmarks/gpu_steps.py
 
 test-asan: $(VENV)/.requirements
 	$(call build_for_tests,build/asan,markstep_tests,-DMARKSTEP_SANITIZE=address$(COMMA)undefined)
