@@ -1,10 +1,10 @@
 """An exported model, and the folder that holds it.
 
-    functions/forward.mlir       the module, as text
-    functions/forward.bytecode   the same as a portable artifact, where jaxlib is installed
-    functions/forward.meta       JSON: the signature, and where each input comes from
-    data/<name>                  each parameter and buffer, in NumPy's format
-    constants/<index>            each other tensor, likewise
+functions/forward.mlir       the module, as text
+functions/forward.bytecode   the same as a portable artifact, where jaxlib is installed
+functions/forward.meta       JSON: the signature, and where each input comes from
+data/<name>                  each parameter and buffer, in NumPy's format
+constants/<index>            each other tensor, likewise
 """
 
 import contextlib
@@ -82,7 +82,8 @@ def save(bundle: Bundle, folder: Path, with_state: bool) -> None:
 def load(folder: Path) -> Bundle:
     function = folder / "functions" / "forward"
     meta = _read_meta(function.with_suffix(".meta"))
-    state, constants = {}, []
+    state: dict[str, torch.Tensor] = {}
+    constants: list[torch.Tensor] = []
     for location, signature in zip(meta.input_locations, meta.input_signature, strict=True):
         if location.type_ == "parameter":
             state[location.name] = _read(_state_file(folder, location.name), signature)

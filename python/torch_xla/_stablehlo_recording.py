@@ -34,8 +34,8 @@ class _OnlyLowered(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         reads_values = torch.Tag.data_dependent_output in func.tags
         is_drawn = torch.Tag.nondeterministic_seeded in func.tags
-        ends_on_host = any(not each.is_xla for each in _tensors(result))
-        varies = is_drawn or any(each.is_xla for each in _tensors(args))
+        ends_on_host = any(each.device.type != "xla" for each in _tensors(result))
+        varies = is_drawn or any(each.device.type == "xla" for each in _tensors(args))
         if _host_calls() != before or (varies and (reads_values or ends_on_host)):
             raise _RanOnHostError(func)
         return result
@@ -78,7 +78,7 @@ def record(
             op = failure.ops[0]
             if op in mode.decomposed or op not in decomposition_table:
                 raise NotImplementedError(
-                    f"cannot export {failure.ops[-1]}: it has no form in StableHLO for these arguments"
+                    f"cannot export {failure.ops[-1]}: StableHLO has no form for this call"
                 ) from None
             mode.decomposed.add(op)
 

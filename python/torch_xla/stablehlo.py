@@ -96,7 +96,9 @@ class StableHLOGraphModule:
             return self._bundle.constants[location.position]
         tensor = torch.as_tensor(given[location.position])
         if (found := Signature.of(tensor)) != signature:
-            raise ValueError(f"input {location.position} was exported as {signature}, but is {found}")
+            raise ValueError(
+                f"input {location.position} was exported as {signature}, but is {found}"
+            )
         return _on_host(tensor)
 
 
@@ -113,7 +115,9 @@ def exported_program_to_stablehlo(
     arguments, outputs = _stablehlo_recording.record(exported_model.graph_module, inputs)
     specs = exported_model.graph_signature.output_specs
     outputs = [
-        each for each, spec in zip(outputs, specs, strict=True) if spec.kind == OutputKind.USER_OUTPUT
+        each
+        for each, spec in zip(outputs, specs, strict=True)
+        if spec.kind == OutputKind.USER_OUTPUT
     ]
     results = [each for each in outputs if isinstance(each, torch.Tensor)]
     text, constants = _stablehlo_text.pending_text(results, arguments)

@@ -6,13 +6,13 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
-from eager_check import assert_same, samples
 from torch import nn
 
 import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.debug.metrics as met
 import torch_xla.runtime as xr
+from eager_check import assert_same, samples
 from markstep import _engine
 
 DOUBLING = """

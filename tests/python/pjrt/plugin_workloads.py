@@ -7,10 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from eager_check import samples
 
 import torch_xla
 import torch_xla.debug.metrics as met
+from eager_check import samples
 from markstep._bench import workloads
 
 sys.path.append(str(Path(__file__).parents[1] / "conformance"))
