@@ -4,7 +4,8 @@ VENV := .venv
 BUILD := build/release
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: install train test test-full test-frameworks test-slow test-asan test-tsan test-xprof bench-kernels lint format clean
+.PHONY: install train test test-full test-frameworks test-slow test-asan test-tsan test-xprof \
+	test-pjrt test-gpu bench-kernels lint format clean
 
 $(VENV)/.requirements: pyproject.toml
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
@@ -49,6 +50,20 @@ test-frameworks: install $(VENV)/.test-requirements $(VENV)/.frameworks-requirem
 
 test-slow: install $(VENV)/.test-requirements
 	$(VENV)/bin/pytest -q tests/slow
+
+# JAX reads our exports from an environment of its own, with nothing of ours in it.
+build/jax/.installed:
+	$(PYTHON) -m venv build/jax
+	build/jax/bin/pip install --quiet jax
+	touch $@
+
+test-pjrt: install $(VENV)/.test-requirements build/jax/.installed
+	JAX_PYTHON=build/jax/bin/python $(VENV)/bin/pytest -q --full tests/python/pjrt
+	$(VENV)/bin/pytest -q --full -p pjrt.on_plugin tests/python/ops tests/python/pjrt/plugin_workloads.py
+
+test-gpu: install $(VENV)/.cuda-requirements
+	PJRT_DEVICE=CUDA $(MAKE) test-pjrt
+	$(VENV)/bin/python benchmarks/gpu_steps.py
 
 test-asan: $(VENV)/.requirements
 	$(call build_for_tests,build/asan,markstep_tests,-DMARKSTEP_SANITIZE=address$(COMMA)undefined)
