@@ -1,12 +1,16 @@
-"""Measures what recording an op and compiling a node cost."""
+"""Measures what recording an op and compiling a node cost, and memory against length."""
 
+import os
+import statistics
 import time
 
 import torch
 
 import torch_xla
+import torch_xla.core.xla_model as xm
 import torch_xla.debug.metrics as met
 from markstep._bench import workloads
+from markstep._models.decoder import Decoder
 
 
 def microseconds_an_op(device, op):
@@ -29,7 +33,33 @@ def report_compile(name, result):
     print(f"{name:18}{nodes:7} nodes {milliseconds:7.1f} ms {each:5.1f} µs a node")
 
 
+def train_decoder(model, optimizer, rows, length):
+    tokens = torch.randint(4096, (rows, length)).to("xla")
+    optimizer.zero_grad()
+    torch.nn.functional.cross_entropy(model(tokens), tokens.flatten()).backward()
+    optimizer.step()
+    torch_xla.sync(wait=True)
+
+
+def report_new_lengths():
+    model = Decoder(4096, 4096, width=256, head_count=4, depth=4).to("xla")
+    optimizer, times = torch.optim.AdamW(model.parameters()), {True: [], False: []}
+    for length in range(20, 60):
+        # Naming a pass to skip turns reuse off, and this graph has no use for that one.
+        os.environ["MARKSTEP_SKIP"] = "fold" if length % 2 else ""
+        met.clear_all()
+        train_decoder(model, optimizer, 3, length)
+        times[bool(met.counter_value("PlanReuse"))].append(met.metric_data("CompileTime")[1] / 1e6)
+    os.environ["MARKSTEP_SKIP"] = ""
+    reused, anew = (statistics.median(times[each]) for each in (True, False))
+    print(f"decoder at a new length: {reused:.1f} ms on a reused plan, {anew:.1f} ms anew")
+    for length in (512, 1024, 2048, 4096):
+        train_decoder(model, optimizer, 1, length)
+        print(f"decoder, 1 x {length}: peak {xm.get_memory_info()['peak_bytes_used'] >> 20} MiB")
+
+
 def main():
+    report_new_lengths()
     print("µs a call, on 4x4  eager  markstep")
     for op in (torch.add, torch.Tensor.mul_, torch.mm):
         eager, ours = (microseconds_an_op(device, op) for device in ("cpu", "xla"))

@@ -18,13 +18,13 @@ bool is_one_of(const Op& op) {
   return ((op.as<Ops>() != nullptr) || ...);
 }
 
-// Their attributes hold sizes, which no rewrite reads but through their types. An op that is
-// missing here only costs a whole compile.
+// Their attributes hold sizes or counts, which no rewrite reads but through their types. An op that
+// is missing here only costs a whole compile.
 bool may_differ(const Op& op) {
-  return is_one_of<Input, Reshape, Broadcast, Slice, Strided, Update<Slice>, Update<Strided>,
-                   Reinterpret, Iota, Bernoulli, CheckIndices, PlaceInRows, AddRows, MaxPool,
-                   MaxPoolGrad, SumPool, SumPoolGrad, Resize, ResizeGrad, ConvolutionImageGrad,
-                   AtenNode>(op);
+  return is_one_of<Input, Constant, Reshape, Broadcast, Slice, Strided, Update<Slice>,
+                   Update<Strided>, Reinterpret, Iota, Bernoulli, CheckIndices, PlaceInRows,
+                   AddRows, MaxPool, MaxPoolGrad, SumPool, SumPoolGrad, Resize, ResizeGrad,
+                   ConvolutionImageGrad, AtenNode>(op);
 }
 
 bool are_alike(const Op& op, const Op& other) {
