@@ -12,19 +12,32 @@ bool is_written_at_each_use(const Op& op) {
   return op.is(kView) || (op.is(kSource) && op.as<Input>() == nullptr);
 }
 
+struct Position {
+  size_t stage = 0;
+  size_t chain = 0;  // The most ops of that stage's program that lead to it, one after another.
+
+  auto operator<=>(const Position&) const = default;
+};
+
 std::vector<size_t> earliest_stages(const Graph& graph) {
+  std::vector<Position> positions(graph.node_count());
   std::vector<size_t> stage_of(graph.node_count());
   size_t last_start = 0;
   for (NodeId node = 0; node < graph.node_count(); ++node) {
     const Op& op = graph.op(node);
+    const bool is_on_device = !runs_on_host(op);
     // Another replica may need a start of ours before it can give what we wait for.
-    size_t stage = op.is(kWaits) ? last_start : 0;
+    Position at{op.is(kWaits) ? last_start : 0};
     for (const ValueId input : graph.inputs(node)) {
-      const bool returns_to_device = runs_on_host(graph.op_of(input)) && !runs_on_host(op);
-      stage = std::max(stage, stage_of[graph.producer(input)] + (returns_to_device ? 1 : 0));
+      const Position from = positions[graph.producer(input)];
+      const bool leaves_host = is_on_device && runs_on_host(graph.op_of(input));
+      at = std::max(at, leaves_host ? Position{from.stage + 1} : from);
     }
-    stage_of[node] = stage;
-    if (op.is(kStarts)) last_start = std::max(last_start, stage);
+    if (is_on_device && !op.is(kSource) && !op.is(kView) && ++at.chain > kLongestChain)
+      at = {at.stage + 1, 1};
+    positions[node] = at;
+    stage_of[node] = at.stage;
+    if (op.is(kStarts)) last_start = std::max(last_start, at.stage);
   }
   return stage_of;
 }

@@ -1,4 +1,4 @@
-// Cuts a graph where it needs the host.
+// Cuts a graph where it needs the host, or is too long to compile.
 //
 // A stage is one program on the device, then the host's nodes whose inputs are ready by then. Each
 // node joins the earliest stage that it can, which makes the fewest. Views and numbers cost
@@ -10,6 +10,10 @@
 #include "graph/graph.h"
 
 namespace markstep::pjrt {
+
+// XLA's compile time grows faster than a chain of ops, such as a loop that never syncs records.
+// Its pieces are mostly alike, and compile once.
+inline constexpr size_t kLongestChain = 4096;
 
 struct Stage {
   std::vector<NodeId> device_nodes, host_nodes;  // Each in the recorded order.

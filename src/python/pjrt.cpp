@@ -35,6 +35,7 @@ class LoadedModule {
     const auto from = addresses(arguments, arguments_), to = addresses(results, results_);
     const py::gil_scoped_release released;
     std::vector<pjrt::ArrayPtr> arrays;
+    arrays.reserve(arguments_.size());
     for (const Type& type : arguments_)
       arrays.push_back(accelerator_.upload(type, from[arrays.size()]));
     for (size_t index = 0; const auto& array : executable_->run(arrays, {}, results_)) {

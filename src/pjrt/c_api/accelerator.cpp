@@ -38,7 +38,7 @@ std::string flag_turned_off(const std::string& name) {
 }
 
 std::string attribute_text(const PJRT_NamedValue& attribute) {
-  const std::string name(attribute.name, attribute.name_size);
+  std::string name(attribute.name, attribute.name_size);
   switch (attribute.type) {
     case PJRT_NamedValue_kString:
       return text("{}={}", name, std::string_view(attribute.string_value, attribute.value_size));

@@ -6,6 +6,8 @@
 namespace markstep::pjrt {
 namespace {
 
+constexpr int64_t kLeastProbedBytes = 16 << 20;
+
 class PluginExecutable final : public Executable {
  public:
   PluginExecutable(const Library& library, PJRT_LoadedExecutable* loaded, bool is_on_host)
@@ -45,8 +47,9 @@ class PluginExecutable final : public Executable {
     static Counter& runs = counter("PluginExecute");
     MS_REQUIRE(results.size() == result_count_, "the program has {} results, not {}", result_count_,
                results.size());
-    // The CPU plugin allocates only after it has taken the donated arguments.
-    if (is_on_host_) require_allocatable(fresh_bytes_);
+    // The CPU plugin allocates only after it has taken the donated arguments, so the system is
+    // asked first. Pages that are never touched cost nothing.
+    if (is_on_host_ && fresh_bytes_ >= kLeastProbedBytes) allocate_uncached(fresh_bytes_);
     runs.add();
     std::vector<PJRT_Buffer*> inputs, outputs(results.size());
     inputs.reserve(arguments.size());

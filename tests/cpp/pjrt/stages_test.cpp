@@ -58,6 +58,16 @@ TEST_F(Stages, AWaitFollowsEveryStartThatWasRecordedBeforeIt) {
   EXPECT_EQ(stages.at(1).host_nodes.back(), builder.graph.producer(received.id()));
 }
 
+TEST_F(Stages, ALongChainIsCutIntoEqualPrograms) {
+  Value x = builder.input({4});
+  for (size_t count = 0; count < 3 * pjrt::kLongestChain; ++count) x = sin(x);
+  builder.output(x);
+  const auto stages = pjrt::cut_into_stages(builder.graph);
+  ASSERT_EQ(stages.size(), 3);
+  EXPECT_EQ(pjrt::write_module(builder.graph, stages[0], "HIGHEST").text,
+            pjrt::write_module(builder.graph, stages[2], "HIGHEST").text);
+}
+
 TEST_F(Stages, OnlyTheLastReaderOfAnInputMayOverwriteIt) {
   const Value read_again = builder.input({4}), other = builder.input({4});
   builder.output(exp(read_again), 0);

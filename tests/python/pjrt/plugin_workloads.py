@@ -59,8 +59,8 @@ def first_step(name, image_size, device):
 @pytest.mark.parametrize(
     ("name", "image_size"),
     [
-        ("mnist", None),
-        pytest.param("mlp", None, marks=FULL),
+        ("mlp", None),
+        pytest.param("mnist", None, marks=FULL),
         pytest.param("decoder", None, marks=FULL),
         pytest.param("resnet18", 32, marks=FULL),
         pytest.param("resnet50", None, marks=FULL),

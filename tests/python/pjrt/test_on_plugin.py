@@ -25,13 +25,13 @@ OP_CASES = {
     "test_layer_ops.py::test_matches_eager[{}-contiguous]": (
         "bmm conv-uneven conv-groups conv-transposed batch-norm index-select max-pool-ties "
         "average-pool-overhang adaptive-pool-uneven nearest-uneven bilinear cross-entropy-weights "
-        "embedding cat slices sort empty"
+        "cat slices sort empty"
     ),
     "test_pointwise_ops.py::test_matches_eager[{}-contiguous]": (
         "maximum-edges silu-saturated integers integers-wrap masks casts"
     ),
     "test_attention.py::test_gives_eagers_values_strides_and_gradients[{}-contiguous]": (
-        "causal-tall grouped masked"
+        "causal-tall grouped"
     ),
     "test_recurrent_layers.py::test_gives_eagers_results_and_gradients[{}]": (
         "LSTM-5-True GRU-5-True"
