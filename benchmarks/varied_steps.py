@@ -147,10 +147,7 @@ def generation(engine):
 
 
 NO_CONTEXT = contextlib.nullcontext()
-mlp, decoder = (
-    functools.partial(fixed_shapes, "mlp", 500),
-    functools.partial(fixed_shapes, "decoder", 2),
-)
+mlp = functools.partial(fixed_shapes, "mlp", 500)
 # The work, markstep's engine and its peer.
 ROWS = {
     "mlp": (mlp, "markstep", "eager"),
@@ -159,10 +156,20 @@ ROWS = {
     "generation": (generation, "markstep", "eager"),
     "new-batch-sizes": (new_batch_sizes, "markstep", "eager"),
     "tagger": (tagger, "markstep", "eager"),
-    "decoder-read-early": (decoder, "read-early", "markstep"),
-    "decoder-read-late": (decoder, "read-late", "markstep"),
-    "decoder-bfloat16": (decoder, "bfloat16", "markstep"),
 }
+# These differ from the plain decoder by a few percent, so they take turns with it, step by step.
+DECODER_VARIANTS = ("read-early", "read-late", "bfloat16")
+
+
+def compare_decoders(turns=9):
+    engines = [Engine(name) for name in ("markstep", *DECODER_VARIANTS)]
+    runs = [(engine, *classifier_step(engine, "decoder"), []) for engine in engines]
+    for _ in range(turns):
+        for engine, step, batch, times in runs:
+            times.append(engine.seconds_each(step, [batch] * 2))
+    plain, *others = (min(times[2:]) for *_, times in runs)
+    for name, seconds in zip(DECODER_VARIANTS, others, strict=True):
+        print(f"decoder-{name:12}{1e3 * seconds:10.3f} ms {plain / seconds:6.2f}x the plain step")
 
 
 def seconds_in_new_process(row, engine):
@@ -175,11 +182,12 @@ def seconds_in_new_process(row, engine):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=ROWS, help=f"of {', '.join(ROWS)}")
+    known = [*ROWS, "decoders"]
+    parser.add_argument("rows", nargs="*", default=known, help=f"of {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=2, help="each engine's best one counts")
     parser.add_argument("--engine", help=argparse.SUPPRESS)
     flags = parser.parse_args()
-    if unknown := set(flags.rows) - set(ROWS):
+    if unknown := set(flags.rows) - set(known):
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
     if flags.engine:
         random.seed(0)
@@ -187,6 +195,9 @@ def main():
         print(ROWS[flags.rows[0]][0](Engine(flags.engine)))
         return
     for row in flags.rows:
+        if row == "decoders":
+            compare_decoders()
+            continue
         engines = ROWS[row][1:]
         rounds = [[seconds_in_new_process(row, e) for e in engines] for _ in range(flags.rounds)]
         ours, peer = map(min, zip(*rounds, strict=True))

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +28,19 @@ def pauses(seconds: float) -> Iterator[None]:
             return
         time.sleep(pause)
         pause = min(1.5 * pause, 0.2)
+
+
+@contextlib.contextmanager
+def _new_threads_never_preempt() -> Iterator[None]:
+    """Gloo's thread spins while another holds its lock. Were it to take that one's core on waking,
+    every message would cost a time slice."""
+    is_usual = os.sched_getscheduler(0) == os.SCHED_OTHER
+    with contextlib.ExitStack() as stack:
+        if is_usual:
+            with contextlib.suppress(OSError):  # A sandbox may refuse.
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def loopback_device() -> Any:
@@ -129,7 +143,8 @@ class Membership:
 
     def _connect(self) -> Any:
         options = ProcessGroupGloo._Options()  # type: ignore[attr-defined, unused-ignore]
-        options._devices = [self._make_gloo_device()]
+        with _new_threads_never_preempt():
+            options._devices = [self._make_gloo_device()]
         options._threads, options._timeout = 1, _CONNECT_TIMEOUT
         store = PrefixStore("gloo", self.store())
         return ProcessGroupGloo(store, self.rank, self.size, options)  # type: ignore[call-arg, arg-type, unused-ignore]

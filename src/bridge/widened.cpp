@@ -16,14 +16,6 @@ constexpr std::string_view kFunctions[] = {
     "aten::silu_backward", "aten::tanh",          "aten::threshold_backward"};
 constexpr std::string_view kArithmetic[] = {"aten::add", "aten::div", "aten::mul", "aten::sub"};
 
-bool has_bfloat16_instructions() {
-#ifdef __x86_64__
-  return __builtin_cpu_supports("avx512bf16") != 0;
-#else
-  return false;
-#endif
-}
-
 bool is_tensor(const c10::IValue& value) { return value.isTensor() && value.toTensor().defined(); }
 
 bool has_dtype(const c10::IValue& value, c10::ScalarType dtype) {
@@ -58,6 +50,14 @@ bool suits(std::string_view name, Widening kind, std::span<const c10::IValue> ar
 }
 
 }  // namespace
+
+bool has_bfloat16_instructions() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16") != 0;
+#else
+  return false;
+#endif
+}
 
 Widening widening_of(const c10::OperatorHandle& op) {
   std::string_view name = op.schema().name();

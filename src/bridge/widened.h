@@ -6,6 +6,8 @@
 
 namespace markstep::bridge {
 
+bool has_bfloat16_instructions();
+
 enum class Widening : uint8_t {
   kNever,
   kProduct,     // Only on a CPU with no bfloat16 instructions, where ATen's would be slow.

@@ -12,6 +12,7 @@
 
 #include "bridge/composites/composites.h"
 #include "bridge/random_stream.h"
+#include "bridge/widened.h"
 
 namespace markstep::bridge {
 namespace {
@@ -104,14 +105,25 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
                           query.dim() == 4 && query.numel() != 0 && value.numel() != 0 &&
                           (!has_mask || mask->dtype() == c10::kBool ||
                            mask->dtype() == query.dtype() || mask->dtype() == c10::kFloat);
+  const auto fuses_with = [&](double chance) {
+    return at::_fused_sdp_choice(query, key, value, mask, chance, is_causal, scale, grouped) ==
+           static_cast<int64_t>(at::SDPBackend::flash_attention);
+  };
+  if (is_regular && query.scalar_type() == c10::kBFloat16 && !has_bfloat16_instructions() &&
+      are_plain({query, key, value}) && fuses_with(0)) {
+    const auto wide = [](const at::Tensor& each) {
+      return each.scalar_type() == c10::kBFloat16 ? each.to(c10::kFloat) : each;
+    };
+    return attention(wide(query), wide(key), wide(value), has_mask ? wide(*mask) : mask, dropout,
+                     is_causal, scale, grouped)
+        .to(c10::kBFloat16);
+  }
   const bool drops_natively = is_regular && dropout > 0 && dropout < 1 &&
                               !(has_mask && is_causal) && are_plain_floats({query, key, value}) &&
                               (!has_mask || are_plain({query, *mask})) &&
                               key.sizes() == value.sizes();
-  if (!is_regular ||
-      at::_fused_sdp_choice(query, key, value, mask, drops_natively ? 0 : dropout, is_causal, scale,
-                            grouped) != static_cast<int64_t>(at::SDPBackend::flash_attention)) {
-    return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, is_causal,
+  if (!is_regular || !fuses_with(drops_natively ? 0 : dropout)) {
+return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, is_causal,
                                                     scale, grouped);
   }
   optional<at::Tensor> bias = mask;

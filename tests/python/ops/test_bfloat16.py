@@ -31,3 +31,18 @@ def test_common_elementwise_ops_are_ours_and_round_once():
     met.clear_counters()
     check_program(program, tolerance=0)
     assert met.executed_fallback_ops() == []
+
+
+def test_attention_is_as_near_to_float64_as_eagers():
+    torch.manual_seed(0)
+    given = torch.randn(3, 2, 4, 40, 16).bfloat16()
+
+    def results(stack):
+        output = torch.nn.functional.scaled_dot_product_attention(
+            *stack.requires_grad_(), is_causal=True
+        )
+        return torch.cat([output[None], torch.autograd.grad(output.sum(), stack)[0]]).cpu()
+
+    exact, eager, ours = results(given.double()), results(given.clone()), results(given.to("xla"))
+    assert ours.dtype == torch.bfloat16
+    assert (ours - exact).norm() <= 1.1 * (eager - exact).norm()
