@@ -40,7 +40,7 @@ endef
 test: install $(VENV)/.test-requirements
 	$(call build_for_tests,$(BUILD),markstep_tests)
 	$(BUILD)/markstep_tests --gtest_brief=1
-	$(VENV)/bin/pytest -q
+	OMP_WAIT_POLICY=PASSIVE $(VENV)/bin/pytest -q --numprocesses 2 --dist loadfile
 
 test-full: install $(VENV)/.test-requirements
 	$(VENV)/bin/pytest -q --full tests/python/conformance
