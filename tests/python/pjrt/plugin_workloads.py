@@ -21,10 +21,10 @@ FULL = pytest.mark.full
 
 
 @pytest.mark.parametrize(
-    "first", [pytest.param(first, marks=[FULL] if first else []) for first in range(0, 400, 20)]
+    "first", [pytest.param(first, marks=[FULL] if first else []) for first in range(0, 400, 10)]
 )
 def test_random_programs_agree_with_eager(first):
-    assert [report for seed in range(first, first + 20) if (report := check_seed(seed))] == []
+    assert [report for seed in range(first, first + 10) if (report := check_seed(seed))] == []
 
 
 @FULL

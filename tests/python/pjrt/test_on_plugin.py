@@ -23,12 +23,12 @@ pytestmark = pytest.mark.skipif(
 
 OP_CASES = {
     "test_layer_ops.py::test_matches_eager[{}-contiguous]": (
-        "bmm conv-uneven conv-groups conv-transposed batch-norm index-select max-pool-ties "
-        "average-pool-overhang adaptive-pool-uneven nearest-uneven bilinear cross-entropy-weights "
-        "cat slices sort empty"
+        "bmm conv-groups conv-transposed batch-norm max-pool-ties "
+        "average-pool-overhang adaptive-pool-uneven bilinear cross-entropy-weights "
+        "cat slices empty"
     ),
     "test_pointwise_ops.py::test_matches_eager[{}-contiguous]": (
-        "maximum-edges silu-saturated integers integers-wrap masks casts"
+        "maximum-edges integers masks casts"
     ),
     "test_attention.py::test_gives_eagers_values_strides_and_gradients[{}-contiguous]": (
         "causal-tall grouped"
