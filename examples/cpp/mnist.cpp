@@ -19,14 +19,16 @@ constexpr int64_t kBatchSize = 100;
 void train(nn::Sequential& model, const MNIST& data, const char* trace_path) {
   const torch::Device device = markstep::xla_device();
   torch::optim::Adam optimizer(model->parameters(), 3e-3);
-  for (int step = 0; const torch::Tensor& rows : torch::randperm(data.targets().size(0)).split(kBatchSize)) {
+  for (int step = 0;
+       const torch::Tensor& rows : torch::randperm(data.targets().size(0)).split(kBatchSize)) {
     const bool is_traced = trace_path != nullptr && step++ == 10;
     if (is_traced) markstep::start_trace();
     optimizer.zero_grad();
     {
       const markstep::TraceScope scope("gradients");
       const torch::Tensor logits = model->forward(data.images().index_select(0, rows).to(device));
-      nn::functional::cross_entropy(logits, data.targets().index_select(0, rows).to(device)).backward();
+      nn::functional::cross_entropy(logits, data.targets().index_select(0, rows).to(device))
+          .backward();
     }
     optimizer.step();
     markstep::mark_step();

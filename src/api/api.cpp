@@ -63,7 +63,8 @@ std::vector<TraceEvent> stop_trace() {
   wait_device_ops();
   std::vector<TraceEvent> events;
   for (const Event& each : stop_capture().events)
-    events.push_back({each.kind, each.name, each.place.scope, each.thread, each.start, each.duration});
+    events.push_back(
+        {each.kind, each.name, each.place.scope, each.thread, each.start, each.duration});
   return events;
 }
 
@@ -76,8 +77,9 @@ std::string trace_json(const std::vector<TraceEvent>& events) {
     // Recording overlaps the scopes without nesting in them, so it gets a track of its own.
     items.push_back(text(
         R"({{"ph":"X","pid":1,"tid":{},"ts":{:.3f},"dur":{:.3f},"cat":{},"name":{},"args":{{"scope":{}}}}})",
-        each.kind == "record" ? 0 : each.thread, (each.start_ns - first) / 1e3, each.duration_ns / 1e3,
-        json_string(each.kind), json_string(each.name), json_string(each.scope)));
+        each.kind == "record" ? 0 : each.thread, (each.start_ns - first) / 1e3,
+        each.duration_ns / 1e3, json_string(each.kind), json_string(each.name),
+        json_string(each.scope)));
   }
   return text("{{\"traceEvents\":[\n{}\n]}}\n", joined(items, ",\n"));
 }

@@ -34,7 +34,7 @@ std::string post_cause(const std::shared_ptr<Link>& link, const std::string& cau
   return ask_store([link, cause] { return link->post(kCauseKey, cause); }, cause);
 }
 
-std::string find_cause(const std::shared_ptr<Link>& link, LostPeer lost,
+std::string find_cause(const std::shared_ptr<Link>& link, const LostPeer& lost,
                        std::chrono::milliseconds timeout) {
   if (lost.was_silent) {
     return post_cause(link,

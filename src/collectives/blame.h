@@ -9,7 +9,7 @@ namespace markstep::collectives {
 // All return within seconds, even if the store's host is gone.
 
 // Says what became of the rank that started the trouble.
-std::string find_cause(const std::shared_ptr<Link>& link, LostPeer lost,
+std::string find_cause(const std::shared_ptr<Link>& link, const LostPeer& lost,
                        std::chrono::milliseconds timeout);
 // Posts a cause, unless there is one. Gives the one that stands.
 std::string post_cause(const std::shared_ptr<Link>& link, const std::string& cause);

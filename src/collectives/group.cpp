@@ -16,7 +16,9 @@ using namespace std::chrono_literals;
 
 enum Tag : uint8_t { kCollectives, kMessagesUp, kMessagesDown, kNever };
 
-struct Abandoned {
+struct Abandoned : std::exception {
+  Abandoned(int rank, std::string reason) : rank(rank), reason(std::move(reason)) {}
+
   int rank;
   std::string reason;
 };
@@ -103,7 +105,7 @@ class Group::Work final : public Transfer {
       }
     } catch (const LostPeer& lost) {
       fault = group.fault();
-      if (!fault) fault = {ErrorKind::kRuntime, find_cause(group.link_, lost, group.timeout_)};
+      if (!fault) fault = Fault{ErrorKind::kRuntime, find_cause(group.link_, lost, group.timeout_)};
     } catch (const Fault& found) {
       fault = found;
       post_cause(group.link_, found.cause);
@@ -111,9 +113,9 @@ class Group::Work final : public Transfer {
       fail(ErrorKind::kRuntime, text("{} cannot finish: rank {} could not compute its part: {}",
                                      state.call.name, found.rank, found.reason));
     } catch (const std::exception&) {
-      fault = {ErrorKind::kRuntime,
-               post_cause(group.link_, text("rank {} failed: {}", group.link_->rank(),
-                                            message_of(std::current_exception())))};
+      fault = Fault{ErrorKind::kRuntime,
+                    post_cause(group.link_, text("rank {} failed: {}", group.link_->rank(),
+                                                 message_of(std::current_exception())))};
     }
     fault = group.end_with(*fault);
     fail(fault->kind, text("{} cannot finish: {}", state.call.name, fault->cause));

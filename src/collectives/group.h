@@ -34,7 +34,9 @@ class Group final : public Communicator, public std::enable_shared_from_this<Gro
 
  private:
   class Work;
-  struct Fault {
+  struct Fault : std::exception {
+    Fault(ErrorKind kind, std::string cause) : kind(kind), cause(std::move(cause)) {}
+
     ErrorKind kind;
     std::string cause;
   };

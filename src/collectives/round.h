@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <utility>
 #include <vector>
 
@@ -8,7 +9,9 @@
 namespace markstep::collectives {
 
 // Thrown by a round. Every wait is for one rank, so a fault always has a name.
-struct LostPeer {
+struct LostPeer : std::exception {
+  LostPeer(int rank, bool was_silent) : rank(rank), was_silent(was_silent) {}
+
   int rank;
   bool was_silent;
 };

@@ -5,7 +5,6 @@
 #include "bridge/watch.h"
 #include "python/parts.h"
 #include "runtime/observer.h"
-#include "support/event_batches.h"
 
 namespace markstep {
 namespace {
@@ -17,7 +16,7 @@ std::vector<std::string>& library_paths() {
 }
 
 // Names may hold any bytes.
-py::object as_text(std::string_view bytes) {
+py::object as_text(const std::string& bytes) {
   return py::reinterpret_steal<py::object>(
       PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
 }

@@ -27,7 +27,7 @@ std::string to_string(const Graph& graph, const NodePlaces& places) {
       std::ranges::replace_if(remark, [](unsigned char letter) { return letter < ' '; }, ' ');
       lines += remark;
     }
-    lines += "\n";
+    lines += '\n';
   }
   return lines + print_outputs(graph) + "\n";
 }

@@ -5,7 +5,6 @@
 #include <chrono>
 #include <utility>
 
-#include "support/event_batches.h"
 #include "support/fork.h"
 
 namespace markstep {

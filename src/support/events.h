@@ -39,6 +39,8 @@ inline bool is_capturing() { return detail::is_capturing.load(std::memory_order_
 
 // Events beyond `most_bytes` are dropped. False if a capture runs already.
 bool start_capture(int64_t most_bytes);
+// Returns the events so far. The capture goes on with all of its room, and misses none.
+Capture take_events();
 Capture stop_capture();
 
 // The event ends now, on this thread.

@@ -75,7 +75,7 @@ void Workers::claim_tasks(int own, Scratch& scratch) {
       left = unclaimed;
     }
   }
-  if (done != 0 && (unfinished_ -= done) == 0 && caller_sleeps_) {
+  if (done != 0 && unfinished_.fetch_sub(done) == done && caller_sleeps_) {
     {
       const std::lock_guard lock(mutex_);
     }

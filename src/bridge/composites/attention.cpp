@@ -123,7 +123,7 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
                               (!has_mask || are_plain({query, *mask})) &&
                               key.sizes() == value.sizes();
   if (!is_regular || !fuses_with(drops_natively ? 0 : dropout)) {
-return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, is_causal,
+    return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, is_causal,
                                                     scale, grouped);
   }
   optional<at::Tensor> bias = mask;

@@ -40,7 +40,8 @@ class PostalLink final : public collectives::Link {
     return std::make_unique<Deferred>([=, this](std::chrono::milliseconds timeout) {
       std::unique_lock lock(office_->mutex);
       auto& box = office_->boxes[{peer, rank_, tag}];
-      if (!office_->changed.wait_until(lock, std::chrono::system_clock::now() + timeout + 1ms, [&] { return !box.empty(); }))
+      if (!office_->changed.wait_until(lock, std::chrono::system_clock::now() + timeout + 1ms,
+                                       [&] { return !box.empty(); }))
         throw std::runtime_error("timed out");
       ASSERT_EQ(box.front().size(), bytes.size());
       std::ranges::copy(box.front(), bytes.begin());
@@ -56,7 +57,8 @@ class PostalLink final : public collectives::Link {
 
  private:
   struct Deferred final : Request {
-    explicit Deferred(std::function<void(std::chrono::milliseconds)> work) : work(std::move(work)) {}
+    explicit Deferred(std::function<void(std::chrono::milliseconds)> work)
+        : work(std::move(work)) {}
     void wait(std::chrono::milliseconds timeout) override { work(timeout); }
     std::function<void(std::chrono::milliseconds)> work;
   };
@@ -77,9 +79,11 @@ std::vector<float> sums_on(const std::shared_ptr<PostOffice>& office, int rank) 
     device.record([&](Trace& trace) {
       const Value own =
           broadcast(trace.scalar(type.dtype, Element::of(type.dtype, rank + step)), type.shape);
-      const auto [token, transfer] = trace.start(
-          group->prepare({Collective::Kind::kReduce, "all_reduce", {0, 1, 2}, "sum"}), {&own, 1}, true);
-      trace.write(total, emit(Received{0, type, true}, {emit(AwaitTransfers{}, {token, transfer}), transfer}));
+      const auto [token, transfer] =
+          trace.start(group->prepare({Collective::Kind::kReduce, "all_reduce", {0, 1, 2}, "sum"}),
+                      {&own, 1}, true);
+      trace.write(total, emit(Received{0, type, true},
+                              {emit(AwaitTransfers{}, {token, transfer}), transfer}));
     });
     sums.push_back(reinterpret_cast<float*>(device.fetch(total)->memory.get())[step % 7]);
   }
@@ -106,13 +110,15 @@ TEST(Collectives, WorkRunsBetweenAStartAndItsWait) {
   const Value x = emit(graph, Input{0, type}), transfer = emit(graph, Scalar{0, DType::kI64});
   const Value early = matmul(x, x), late = matmul(early, x);
   const Value token = emit(StartTransfer{true}, {transfer, transfer, early});
-  const Value sum = emit(Received{0, type, true}, {emit(AwaitTransfers{}, {token, transfer}), transfer});
+  const Value sum =
+      emit(Received{0, type, true}, {emit(AwaitTransfers{}, {token, transfer}), transfer});
   for (const Value output : {sum, matmul(late, x), token}) graph.add_output({output.id()});
   const Plan plan = run_pipeline(graph, cpu::passes(), {.verify = true});
   std::vector<std::string> order;
   order.reserve(plan.steps.size());
   for (const Step& step : plan.steps) order.push_back(plan.graph.op(step.nodes[0]).name());
-  EXPECT_EQ(joined(order, ", "), "matmul, start_transfer, matmul, matmul, await_transfers, received 0");
+  EXPECT_EQ(joined(order, ", "),
+            "matmul, start_transfer, matmul, matmul, await_transfers, received 0");
 }
 
 }  // namespace
