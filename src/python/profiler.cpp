@@ -52,7 +52,7 @@ std::string locate_in_python() {
 py::tuple as_python(const Capture& capture) {
   // Steps repeat their names, so each becomes one object.
   std::unordered_map<std::string_view, py::object> known;
-  const auto shared = [&](std::string_view bytes) {
+  const auto shared = [&](const std::string& bytes) {
     py::object& words = known[bytes];
     if (!words) words = as_text(bytes);
     return words;
