@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Iterable, Sequence
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 
 from torch_xla import _devices
 
@@ -57,4 +58,6 @@ def _pending_tensors() -> list[torch.Tensor]:
 
 
 def _is_pending(tensor: torch.Tensor) -> bool:
-    return torch._C._has_storage(tensor) and bool(torch.ops.markstep._is_pending(tensor.detach()))
+    # The compiler's fake tensors name this device too.
+    is_real = torch._C._has_storage(tensor) and not is_fake(tensor)
+    return is_real and bool(torch.ops.markstep._is_pending(tensor.detach()))

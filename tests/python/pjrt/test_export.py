@@ -113,7 +113,10 @@ def test_pending_work_is_written_and_stays_pending(device):
     text = xm.get_stablehlo([y[0]])
     assert "@main(%0: tensor<2x3xf32>) -> (tensor<3xf32>)" in text
     assert ("stablehlo.tanh" in text, "stablehlo.exponential" in text) == (True, False)
+    with torch._subclasses.FakeTensorMode():
+        fake = torch.empty(2, device=device)  # As torch.compile leaves behind.
     assert "stablehlo.exponential" in xm.get_stablehlo()
+    del fake
     torch.testing.assert_close((y + z).cpu(), x.cpu().tanh() + x.cpu().exp())
     with pytest.raises(RuntimeError, match="one is on cpu"):
         xm.get_stablehlo([y, torch.ones(1)])
