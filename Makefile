@@ -2,15 +2,16 @@
 PYTHON ?= python3
 VENV := .venv
 BUILD := build/release
+TORCH := torch
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 .PHONY: install train test test-full test-frameworks test-slow test-asan test-tsan test-xprof \
-	test-pjrt test-gpu bench-kernels lint format clean
+	test-pjrt test-gpu test-installs test-oldest bench-kernels lint format clean
 
 $(VENV)/.requirements: pyproject.toml
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python tools/requirements.py build > $@.txt
-	$(VENV)/bin/pip install --quiet cmake ninja --requirement $@.txt
+	$(VENV)/bin/pip install --quiet cmake ninja '$(TORCH)' --requirement $@.txt
 	touch $@
 
 $(VENV)/.%-requirements: pyproject.toml $(VENV)/.requirements
@@ -50,6 +51,12 @@ test-frameworks: install $(VENV)/.test-requirements $(VENV)/.frameworks-requirem
 
 test-slow: install $(VENV)/.test-requirements
 	$(VENV)/bin/pytest -q tests/slow
+
+test-installs: install $(VENV)/.test-requirements
+	$(VENV)/bin/pytest -q tests/installs
+
+test-oldest:
+	$(MAKE) test TORCH='torch==2.11.*' VENV=build/oldest/venv BUILD=build/oldest/release
 
 # JAX reads our exports from an environment of its own, with nothing of ours in it.
 build/jax/.installed:

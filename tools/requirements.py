@@ -1,12 +1,39 @@
-"""Prints pyproject.toml's requirements for building, or those of an extra, one on each line."""
+"""Prints the requirements for building, or those of an extra, one on each line.
 
+It is also the build back end's source of the package's dependencies.
+"""
+
+import importlib.metadata
 import sys
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-settings = tomllib.loads(Path(__file__).parents[1].joinpath("pyproject.toml").read_text())
-groups = settings["project"]["optional-dependencies"] | {
-    "build": settings["build-system"]["requires"]
-}
-# Naming torch again keeps another package from replacing it.
-print(*settings["project"]["dependencies"], *groups[sys.argv[1]], sep="\n")
+
+def installed_torch() -> str:
+    """PyTorch's C++ interface changes with each minor version."""
+    major, minor, *_ = importlib.metadata.version("torch").split(".")
+    return f"torch=={major}.{minor}.*"
+
+
+def dynamic_metadata(settings: Mapping[str, Any], _project: object) -> dict[str, list[str]]:
+    return {"dependencies": [installed_torch(), *settings["besides-torch"]]}
+
+
+def dynamic_wheel(_settings: object) -> dict[str, bool]:
+    """An sdist promises no version of PyTorch."""
+    return {"dependencies": True}
+
+
+def requirements(group: str) -> list[str]:
+    settings = tomllib.loads(Path(__file__).parents[1].joinpath("pyproject.toml").read_text())
+    if group == "build":
+        others = settings["tool"]["dynamic-metadata"][0]["besides-torch"]
+        return [*settings["build-system"]["requires"], *others]
+    # Naming torch again keeps another package from replacing it.
+    return [installed_torch(), *settings["project"]["optional-dependencies"][group]]
+
+
+if __name__ == "__main__":
+    print(*requirements(sys.argv[1]), sep="\n")
