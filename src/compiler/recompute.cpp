@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kLeastElements = 4096;
 constexpr size_t kMostNodes = 12, kMostOrigins = 2;
 constexpr uint32_t kMostLateUses = 4;
+// `redo` recurses through each view, so a longer chain of them is left as it is.
+constexpr uint32_t kMostViews = 32;
 
 // Views that keep every element, once.
 bool rearranges(const Op& op) { return op.as<Reshape>() != nullptr || op.as<Permute>() != nullptr; }
@@ -45,7 +47,8 @@ class Recomputer {
 
  private:
   struct Life {
-    ValueId base = kNoValue;  // What it rearranges, or itself. Only a base has the other fields.
+    ValueId base = kNoValue;  // What it rearranges, or itself.
+    uint32_t views = 0;       // Between it and its base. Only a base has the fields below.
     NodeId last_use = 0;
     uint32_t late_uses = 0;
     bool must_stay = false, is_dropped = false;
@@ -66,10 +69,14 @@ class Recomputer {
       const Op& op = graph_.op(node);
       eras_[node] = era;
       era += is_computed(op) && !op.is(kElementwise) ? 1 : 0;
-      for (const ValueId result : graph_.results(node)) {
-        lives_[result].base = rearranges(op) ? lives_[graph_.inputs(node)[0]].base : result;
+      if (rearranges(op)) {
+        const Life& source = lives_[graph_.inputs(node)[0]];
+        if (source.views < kMostViews) {
+          lives_[graph_.result(node)] = {source.base, source.views + 1};
+          continue;
+        }
       }
-      if (rearranges(op)) continue;
+      for (const ValueId result : graph_.results(node)) lives_[result].base = result;
       for (const ValueId input : graph_.inputs(node)) {
         Life& life = lives_[lives_[input].base];
         life.last_use = node;

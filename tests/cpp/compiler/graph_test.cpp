@@ -61,6 +61,15 @@ TEST(Graph, AMillionNodesDeepCompilesWithinTheStack) {
   EXPECT_LE(plan.arena_bytes, 4 * 64);
 }
 
+TEST(Graph, ALongChainOfViewsIsNotRecomputed) {
+  Builder b;
+  Value x = tanh(b.input({32, 128}));
+  while (b.graph.node_count() < 200'000) x = reshape(transpose(x), {32, 128});
+  const Value w = b.input({32, 32});
+  b.output(matmul(matmul(w, w), x));
+  EXPECT_TRUE(b.compile("recompute").graph == b.graph);
+}
+
 TEST(Graph, AxesOfSizeOneMakeNoLayout) {
   EXPECT_TRUE(Layout::channels_last({8, 1, 28, 28}).is_row_major());
 }
