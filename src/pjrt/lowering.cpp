@@ -15,15 +15,15 @@ const Lowerings& Lowerings::all() {
   return *kAll;
 }
 
-bool Lowerings::has(const Op& op) { return all().table_.contains(op.type()); }
-
 Hlos Lowerings::write(const Graph& graph, NodeId node, Builder& builder, Hlos inputs) {
   const Op& op = graph.op(node);
-  if (!has(op)) fail(ErrorKind::kNotImplemented, text("{} has no form in StableHLO", op.name()));
+  const auto lowering = all().table_.find(op.type());
+  if (lowering == all().table_.end())
+    fail(ErrorKind::kNotImplemented, text("{} has no form in StableHLO", op.name()));
   const DType input_dtype = inputs.empty() ? DType{} : graph.type(graph.inputs(node).back()).dtype;
   const Site site{builder, std::move(inputs), held_type(graph.type(graph.result(node))),
                   input_dtype};
-  Hlos results = all().table_.at(op.type())(op, site);
+  Hlos results = lowering->second(op, site);
   for (size_t index = 0; const ValueId value : graph.results(node)) {
     const Type made = results.at(index++).type();
     MS_INVARIANT(made == held_type(graph.type(value)), "{} was written as {}, not {}", op.name(),

@@ -28,7 +28,6 @@ class Lowerings {
     };
   }
 
-  static bool has(const Op& op);
   // Writes a node, given its inputs.
   static Hlos write(const Graph& graph, NodeId node, Builder& builder, Hlos inputs);
 

@@ -38,11 +38,11 @@ struct StagedProgram final : Program {
 class StagedRun {
  public:
   StagedRun(const StagedProgram& program, Job& job)
-      : program_(program), graph_(program.graph), job_(job), places_(graph_.value_count()) {
+      : program_(program), graph_(program.graph), job_(job), values_(graph_.value_count()) {
     bool has_failure = false;
     for (const ValueId value : program.inputs) {
       const Buffer* buffer = buffer_of(value);
-      places_[value] = {buffer->memory, std::static_pointer_cast<Array>(buffer->resident),
+      values_[value] = {buffer->memory, std::static_pointer_cast<Array>(buffer->resident),
                         buffer->failure};
       has_failure |= buffer->failure != nullptr;
     }
@@ -53,21 +53,21 @@ class StagedRun {
     for (const CompiledStage& stage : program_.stages) {
       if (stage.executable) attempt(stage.exports, [&] { run_on_device(stage); });
       for (const NodeId node : stage.host_nodes) {
-        if (places_[graph_.result(node)].failure) continue;
+        if (values_[graph_.result(node)].failure) continue;
         attempt(graph_.results(node), [&] { run_on_host(node); });
       }
       for (const ValueId value : stage.last_read) {
-        places_[value].memory = nullptr;
-        places_[value].array = nullptr;
+        values_[value].memory = nullptr;
+        values_[value].array = nullptr;
       }
     }
     for (size_t index = 0; index < job_.outputs.size(); ++index) {
       const ValueId value = graph_.outputs()[index].value;
       if (graph_.op_of(value).as<Scalar>() != nullptr) on_host(value);
       Buffer& output = *job_.outputs[index];
-      output.memory = places_[value].memory;
-      output.resident = places_[value].array;
-      output.failure = places_[value].failure;
+      output.memory = values_[value].memory;
+      output.resident = values_[value].array;
+      output.failure = values_[value].failure;
     }
   }
 
@@ -85,26 +85,26 @@ class StagedRun {
   }
 
   const Memory& on_host(ValueId value) {
-    Whereabouts& place = places_[value];
-    if (place.memory) return place.memory;
+    Whereabouts& held = values_[value];
+    if (held.memory) return held.memory;
     const auto* scalar = graph_.op_of(value).as<Scalar>();
-    if (scalar == nullptr) return place.memory = place.array->download();
-    place.memory = allocate(sizeof(Element));
-    std::memcpy(place.memory.get(), &job_.scalars[scalar->index], sizeof(Element));
-    return place.memory;
+    if (scalar == nullptr) return held.memory = held.array->download();
+    held.memory = allocate(sizeof(Element));
+    std::memcpy(held.memory.get(), &job_.scalars[scalar->index], sizeof(Element));
+    return held.memory;
   }
 
   ArrayPtr on_device(ValueId value) {
-    Whereabouts& place = places_[value];
-    if (place.array) return place.array;
+    Whereabouts& held = values_[value];
+    if (held.array) return held.array;
     const Type type = held_type(graph_.type(value));
     // A program may hold a spoiled value beside sound ones, so it still needs something to read.
-    if (place.failure)
+    if (held.failure)
       return program_.accelerator.upload(type, std::vector<std::byte>(type.bytes() + 1).data());
-    place.array = program_.accelerator.upload(type, place.memory.get());
+    held.array = program_.accelerator.upload(type, held.memory.get());
     // A frozen parameter thus travels once.
-    if (Buffer* buffer = buffer_of(value)) buffer->resident = place.array;
-    return place.array;
+    if (Buffer* buffer = buffer_of(value)) buffer->resident = held.array;
+    return held.array;
   }
 
   ArrayPtr packed(const Module::Scalars& scalars) const {
@@ -145,18 +145,18 @@ class StagedRun {
       throw;
     }
     for (size_t index = 0; index < stage.exports.size(); ++index)
-      places_[stage.exports[index]].array = results[index];
+      values_[stage.exports[index]].array = results[index];
     for (const Module::Donation& donation : donated) {
-      const bool is_spoiled = places_[stage.exports[donation.result]].failure != nullptr;
+      const bool is_spoiled = values_[stage.exports[donation.result]].failure != nullptr;
       move_old_value(donation.output, is_spoiled ? results[donation.result] : nullptr);
     }
   }
 
   // Only if the last references are this run's own: to the buffer as an input and as an old value,
-  // and to the array from the buffer, its place and the arguments.
+  // and to the array from the buffer, `values_` and the arguments.
   bool can_donate(size_t output, const ArrayPtr& array) const {
     const BufferPtr& old = job_.previous[output];
-    return !places_[graph_.outputs()[output].value].failure && old.use_count() == 2 &&
+    return !values_[graph_.outputs()[output].value].failure && old.use_count() == 2 &&
            old->resident == array && array.use_count() == 3;
   }
 
@@ -170,7 +170,7 @@ class StagedRun {
     const auto* offender = reinterpret_cast<const int64_t*>(offenders.get());
     for (const NodeId node : checks) {
       const std::span found(offender++, 1);
-      if (places_[graph_.result(node)].failure) continue;
+      if (values_[graph_.result(node)].failure) continue;
       attempt(graph_.results(node), [&] { graph_.op(node).as<CheckIndices>()->check(found); });
     }
   }
@@ -181,8 +181,8 @@ class StagedRun {
     std::vector<std::byte*> addresses;
     for (const ValueId input : graph_.inputs(node)) addresses.push_back(on_host(input).get());
     for (const ValueId result : graph_.results(node)) {
-      places_[result].memory = allocate(graph_.type(result).bytes());
-      addresses.push_back(places_[result].memory.get());
+      values_[result].memory = allocate(graph_.type(result).bytes());
+      addresses.push_back(values_[result].memory.get());
     }
     run_host_node(graph_, node, addresses.data(), program_.host_threads);
   }
@@ -195,7 +195,7 @@ class StagedRun {
     } catch (...) {
       const auto failure = std::make_shared<Failure>(std::current_exception());
       if (!job_.failure) job_.failure = failure;
-      for (const ValueId value : results) places_[value].failure = failure;
+      for (const ValueId value : results) values_[value].failure = failure;
       spread_failures();
     }
   }
@@ -203,9 +203,9 @@ class StagedRun {
   void spread_failures() {
     for (NodeId node = 0; node < graph_.node_count(); ++node) {
       for (const ValueId input : graph_.inputs(node)) {
-        if (!places_[input].failure) continue;
+        if (!values_[input].failure) continue;
         for (const ValueId value : graph_.results(node)) {
-          if (!places_[value].failure) places_[value].failure = places_[input].failure;
+          if (!values_[value].failure) values_[value].failure = values_[input].failure;
         }
       }
     }
@@ -214,7 +214,7 @@ class StagedRun {
   const StagedProgram& program_;
   const Graph& graph_;
   Job& job_;
-  std::vector<Whereabouts> places_;
+  std::vector<Whereabouts> values_;
 };
 
 void StagedProgram::run(Job& job) const { StagedRun(*this, job).run(); }

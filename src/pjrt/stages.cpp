@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/plan.h"
 #include "graph/ops/sources.h"
 #include "pjrt/host_nodes.h"
 
@@ -33,8 +34,7 @@ std::vector<size_t> earliest_stages(const Graph& graph) {
       const bool leaves_host = is_on_device && runs_on_host(graph.op_of(input));
       at = std::max(at, leaves_host ? Position{from.stage + 1} : from);
     }
-    if (is_on_device && !op.is(kSource) && !op.is(kView) && ++at.chain > kLongestChain)
-      at = {at.stage + 1, 1};
+    if (is_on_device && is_computed(op) && ++at.chain > kLongestChain) at = {at.stage + 1, 1};
     positions[node] = at;
     stage_of[node] = at.stage;
     if (op.is(kStarts)) last_start = std::max(last_start, at.stage);
@@ -66,7 +66,7 @@ class Cutter {
     if (runs_on_host(op)) {
       stage.host_nodes.push_back(node);
       for (const ValueId input : graph_.inputs(node)) want(input);
-    } else if (!op.is(kSource) && !op.is(kView)) {
+    } else if (is_computed(op)) {
       stage.device_nodes.push_back(node);
     }
   }
