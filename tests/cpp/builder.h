@@ -16,6 +16,9 @@ class Builder {
   Value input(const Dims& shape, DType dtype = DType::kF32, Layout layout = {}) {
     return emit(graph, Input{inputs_++, {dtype, shape, layout}});
   }
+  Value channels_last_input(const Dims& shape) {
+    return input(shape, DType::kF32, Layout::channels_last(shape));
+  }
   void output(Value value, int32_t replaces = -1) { graph.add_output({value.id(), replaces}); }
 
   // The plan after the named pass, verified after each.

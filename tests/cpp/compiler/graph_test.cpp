@@ -18,7 +18,7 @@ std::string error_of(const Graph& graph) {
 
 TEST(Graph, PrintsTypesLayoutsAndAttributes) {
   Builder b;
-  const Value x = b.input({2, 3, 4, 5}, DType::kF32, Layout::channels_last({2, 3, 4, 5}));
+  const Value x = b.channels_last_input({2, 3, 4, 5});
   b.output(moments(x * 0.5, {0, 2}).variance, 0);
   EXPECT_EQ(to_string(b.graph), R"(%0: f32[2,3,4,5]{0,2,3,1} = input 0
 %1: f32[] = constant 0.5

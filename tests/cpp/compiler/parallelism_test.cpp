@@ -39,17 +39,14 @@ int64_t tasks_of(const Plan& plan, const Step& step, Workers& workers) {
   return workers.tasks_run() - before;
 }
 
-Value image(Builder& b, const Dims& shape) {
-  return b.input(shape, DType::kF32, Layout::channels_last(shape));
-}
-
 // A convolution, a batch norm's statistics and an activation, with the convolution's gradients.
 void add_layer(Builder& b, int64_t side, int64_t in, int64_t out, int64_t size, int64_t stride,
                int64_t groups = 1) {
   const Window window{size, stride, size / 2};
   const Filtering how{window, window, groups};
-  const Value x = image(b, {1, in, side, side}), filter = b.input({out, in / groups, size, size});
-  const Value y = emit(Convolution{how}, {x, filter}), slope = image(b, y.shape());
+  const Value x = b.channels_last_input({1, in, side, side});
+  const Value filter = b.input({out, in / groups, size, size});
+  const Value y = emit(Convolution{how}, {x, filter}), slope = b.channels_last_input(y.shape());
   b.output(maximum(y - moments(y, {0, 2, 3}).mean, 0));
   b.output(emit(ConvolutionFilterGrad{how}, {slope, x}));
   b.output(emit(ConvolutionImageGrad{how, x.shape()}, {slope, filter}));
@@ -71,7 +68,7 @@ TEST(Parallelism, EachLargeKernelHasATaskForEachOf64Threads) {
   add_layer(b, 112, 96, 96, 3, 1, 96);
   add_layer(b, 150, 144, 144, 5, 2, 144);
   const Window window{3, 2, 1};
-  const Value x = image(b, {1, 64, 224, 224}),
+  const Value x = b.channels_last_input({1, 64, 224, 224}),
               pooled = emit(MaxPool{window, window, 112, 112}, {x});
   b.output(emit(MaxPoolGrad{window, 224, 224}, {pooled, pooled.next()}));
   b.output(
