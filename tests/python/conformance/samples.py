@@ -41,7 +41,7 @@ def twin(values, device):
     def move(value):
         if isinstance(value, torch.device | str) and str(value).startswith("xla"):
             return device
-        if isinstance(value, slice) or not isinstance(value, torch.Tensor):
+        if not isinstance(value, torch.Tensor):
             return value
         plain = value.detach()
         if value.is_conj() or value.is_neg():
@@ -115,7 +115,7 @@ def gradients(results, inputs, order=1):
 
 
 def outcome(action):
-    """What `action()` returns, or the type of what it raises at the call or at a read."""
+    """What `action()` returns, or what it raises at the call or at a read."""
     try:
         result = action()
         for tensor in tensors_in(result):

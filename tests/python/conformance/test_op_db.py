@@ -53,11 +53,8 @@ def spread(samples, count):
 
 
 def is_random(op, keywords):
-    return bool(RANDOM.fullmatch(op.name) or keywords.get("dropout_p") or draws_by_position(op))
-
-
-def draws_by_position(op):
-    return op.name == "nn.functional.multi_head_attention_forward"
+    takes_dropout_by_position = op.name == "nn.functional.multi_head_attention_forward"
+    return bool(RANDOM.fullmatch(op.name) or keywords.get("dropout_p") or takes_dropout_by_position)
 
 
 def check(op, function, sample, order=0):

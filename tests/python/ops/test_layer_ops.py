@@ -119,7 +119,7 @@ ATEN_CASES = [
     Case("index-on-host", lambda x: x[torch.tensor([4, 0, 4])], [(5, 9)]),
     Case("mask", lambda x: x[x > 0], [(5, 9)]),
     Case("scatter", lambda x, i: x.clone().scatter_(0, i, 2.0), [(5,), torch.tensor([1, 3])]),
-    Case("arange", lambda x: x + torch.arange(9, device=x.device), [(5, 9)]),
+    Case("arange-from-zero", lambda x: x + torch.arange(9, device=x.device), [(5, 9)]),
     Case("group-norm", lambda x, w, b: F.group_norm(x, 2, w, b), [IMAGE, (6,), (6,)]),
     Case("upsample", lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"), [IMAGE]),
     Case("conv-3d", F.conv3d, [(1, 2, 4, 5, 6), (3, 2, 2, 2, 2)]),

@@ -9,11 +9,7 @@ import torch
 
 import torch_xla
 import torch_xla.core.xla_model as xm
-import torch_xla.debug.metrics as met
-
-
-def runs():
-    return (met.metric_data("ExecuteTime") or [0])[0]
+from eager_check import samples
 
 
 def test_tracing_runs_nothing_and_the_sync_runs_one_graph(monkeypatch):
@@ -28,15 +24,15 @@ def test_tracing_runs_nothing_and_the_sync_runs_one_graph(monkeypatch):
             self.model.train()
             for images, labels in itertools.islice(loader, self.num_steps):
                 xm.wait_device_ops()
-                before = runs()
+                before = samples("ExecuteTime")
                 self.optimizer.zero_grad()
                 loss = self.loss_fn(self.model(images), labels)
                 loss.backward()
                 self.run_optimizer()
-                while_tracing = runs() - before
+                while_tracing = samples("ExecuteTime") - before
                 torch_xla.sync()
                 xm.wait_device_ops()
-                counts.append((while_tracing, runs() - before))
+                counts.append((while_tracing, samples("ExecuteTime") - before))
                 losses.append(loss.item())
 
     benchmark = Benchmark("resnet18", batch_size=2, img_dim=32)

@@ -1,6 +1,7 @@
-"""What replicas do when they are processes. `python process_cases.py` forks a launch for each case.
+"""What replicas do when they are processes: `python process_cases.py FILE [CASE ...]`.
 
-Forking spares each an import of PyTorch. The outcome is a JSON object, by the cases' names.
+It forks a launch for each case, which spares each an import of PyTorch. The file gets the outcomes,
+as a JSON object by the cases' names.
 """
 
 import json
