@@ -1,8 +1,5 @@
 """Naming and selecting devices, and what importing the package does."""
 
-import os
-import subprocess
-import sys
 import textwrap
 
 import pytest
@@ -10,15 +7,11 @@ import torch
 
 import torch_xla
 import torch_xla.core.xla_model as xm
+from subprocesses import run_python
 
 
 def run_script(script, **environment):
-    command = [sys.executable, "-c", textwrap.dedent(script)]
-    result = subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, check=False
-    )
-    assert result.returncode == 0, result.stderr
-    return result
+    return run_python("-c", textwrap.dedent(script), **environment)
 
 
 def test_default_device_is_the_first():

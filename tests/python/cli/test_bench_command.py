@@ -1,8 +1,5 @@
 """`markstep bench`. These check what it runs and prints, never how fast anything is."""
 
-import subprocess
-import sys
-
 import pytest
 
 from markstep._bench import workloads
@@ -12,6 +9,7 @@ from markstep._bench.race import Outcome
 from markstep._cli import main
 from markstep._errors import CommandError
 from markstep._models import vision
+from subprocesses import run_python
 
 needs_torchvision = pytest.mark.skipif(not vision.is_installed(), reason="needs torchvision")
 
@@ -26,8 +24,8 @@ def test_image_model_runs_on_three_engines(capsys):
 
 
 def test_kernel_table_names_each_kernel_with_its_shapes():
-    command = [sys.executable, "-m", "markstep", "bench", "mnist", "--kernels", "--seconds", "0.01"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+    flags = ["mnist", "--kernels", "--seconds", "0.01"]
+    done = run_python("-m", "markstep", "bench", *flags, timeout=120)
     title, _, *rows, total = done.stdout.splitlines()
     assert "peaks:" in title
     assert any("conv" in row and "[128,20,8,8]" in row for row in rows)

@@ -1,12 +1,10 @@
 """Parsing the command line."""
 
-import subprocess
-import sys
-
 import pytest
 
 import markstep
 from markstep._cli import main
+from subprocesses import run_python
 
 
 @pytest.mark.parametrize(
@@ -42,7 +40,6 @@ def test_bad_flag_gets_one_line(capsys, arguments, cause):
     ],
 )
 def test_help_does_not_wait_for_pytorch(arguments, text):
-    command = [sys.executable, "-X", "importtime", "-m", "markstep", *arguments.split()]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    result = run_python("-X", "importtime", "-m", "markstep", *arguments.split())
     assert text in result.stdout
     assert "torch" not in result.stderr

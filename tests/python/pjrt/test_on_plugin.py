@@ -5,15 +5,14 @@ A plugin compiles for about half a second a case, so these take a case or two fo
 """
 
 import importlib.util
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
 from draws import draw
+
+from subprocesses import run_python
 
 HERE = Path(__file__).parent
 
@@ -41,16 +40,8 @@ OP_CASES = {
 
 
 def run_on_plugin(*arguments, devices=1):
-    result = subprocess.run(
-        [sys.executable, *map(str, arguments)],
-        env=os.environ | {"MARKSTEP_BACKEND": "pjrt", "CPU_NUM_DEVICES": str(devices)},
-        capture_output=True,
-        text=True,
-        timeout=900,
-        check=False,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+    variables = {"MARKSTEP_BACKEND": "pjrt", "CPU_NUM_DEVICES": str(devices)}
+    return run_python(*arguments, timeout=900, **variables).stdout
 
 
 def test_ops_programs_and_training_agree_with_eager():

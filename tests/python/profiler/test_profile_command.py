@@ -3,14 +3,13 @@
 import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from captured import AWKWARD_NAME, line_of, read_events
 
 from markstep._cli import main
+from subprocesses import run_python
 from torch_xla._profiler.events import Event
 from torch_xla._profiler.tally import Tally
 
@@ -32,8 +31,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(folder):
     words = ["profile", TRAINER.name, AWKWARD_NAME, "logs", "--", "--out", "-h"]
-    command = [sys.executable, "-m", "markstep", *words]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    return run_python("-m", "markstep", *words, must_succeed=False, cwd=folder)
 
 
 @pytest.fixture(scope="module")
@@ -87,14 +85,9 @@ def test_the_first_replica_is_shown_with_its_collectives(tmp_path, monkeypatch, 
 
 
 def test_the_nan_switch_stops_the_script_at_its_line(folder):
-    done = subprocess.run(
-        [sys.executable, TRAINER.name, "scope", "other-logs"],
-        cwd=folder,
-        env=os.environ | {"MARKSTEP_CHECK_FINITE": "1", "PT_XLA_DEBUG_LEVEL": "1"},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    variables = {"MARKSTEP_CHECK_FINITE": "1", "PT_XLA_DEBUG_LEVEL": "1"}
+    words = [TRAINER.name, "scope", "other-logs"]
+    done = run_python(*words, must_succeed=False, cwd=folder, **variables)
     assert f"aten::sqrt made a NaN at {folder / planted('nan')} " in done.stderr.splitlines()[-1]
     assert "Compilation Cause" in done.stderr
 

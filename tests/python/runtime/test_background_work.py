@@ -1,8 +1,6 @@
 """The executor: what waits, what does not, and what a failure spoils."""
 
 import contextlib
-import subprocess
-import sys
 import textwrap
 from functools import partial
 
@@ -14,12 +12,12 @@ from torch import nn
 import torch_xla
 import torch_xla.core.xla_model as xm
 from eager_check import samples
+from subprocesses import run_python
 
 
 def run_script(source):
     prelude = "import os, signal, threading, time, torch, torch_xla\n"
-    command = [sys.executable, "-c", prelude + textwrap.dedent(source)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    return run_python("-c", prelude + textwrap.dedent(source), timeout=60)
 
 
 def test_nothing_runs_before_a_sync_and_all_has_run_after_a_wait(device):
@@ -45,7 +43,7 @@ def test_sync_returns_before_the_work_is_done_and_exit_abandons_it():
         torch_xla.sync()
         print(met.metric_data("ExecuteTime"))
     """)
-    assert (done.returncode, done.stdout.strip()) == (0, "None"), done.stderr
+    assert done.stdout.strip() == "None", done.stderr
 
 
 @pytest.mark.parametrize("wait", ["x.cpu()", "torch_xla.sync(wait=True)"])
@@ -62,7 +60,7 @@ def test_ctrl_c_ends_a_wait(wait):
         except KeyboardInterrupt:
             print("interrupted")
     """)
-    assert (done.returncode, done.stdout.strip()) == (0, "interrupted"), done.stderr
+    assert done.stdout.strip() == "interrupted", done.stderr
 
 
 def test_a_forked_child_can_use_the_device():

@@ -1,10 +1,11 @@
 """Long runs hold a bounded amount of memory. Each has a process of its own, to read its size."""
 
-import subprocess
 import sys
 import textwrap
 
 import pytest
+
+from subprocesses import run_python
 
 PRELUDE = """
 import resource, sys, torch, torch_xla
@@ -36,10 +37,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def growth_mib(source, device="xla"):
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(source), device]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
-    assert done.returncode == 0, done.stderr
-    return float(done.stdout)
+    return float(run_python("-c", PRELUDE + textwrap.dedent(source), device, timeout=300).stdout)
 
 
 def test_a_loop_that_never_syncs_stays_flat():

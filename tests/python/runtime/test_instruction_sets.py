@@ -1,27 +1,20 @@
-import os
 import platform
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
+
+from subprocesses import run_python
 
 NAME_THE_KERNELS = "import torch_xla, markstep._engine as e; print(e.instruction_set())"
 
 
-def python(*arguments, emulator=(), **variables):
-    command = [*emulator, sys.executable, *arguments]
-    environment = os.environ | variables
-    return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-
-
 def test_the_switch_caps_the_instruction_set():
-    assert python("-c", NAME_THE_KERNELS, MARKSTEP_ISA="baseline").stdout.strip() == "baseline"
+    assert run_python("-c", NAME_THE_KERNELS, MARKSTEP_ISA="baseline").stdout.strip() == "baseline"
 
 
 def test_an_unknown_instruction_set_is_refused_by_name():
-    done = python("-c", NAME_THE_KERNELS, MARKSTEP_ISA="avx3")
+    done = run_python("-c", NAME_THE_KERNELS, must_succeed=False, MARKSTEP_ISA="avx3")
     assert "ValueError: MARKSTEP_ISA must be one of baseline, avx2, avx512" in done.stderr
 
 
@@ -30,6 +23,6 @@ def test_an_unknown_instruction_set_is_refused_by_name():
 )
 def test_trains_on_a_cpu_with_no_avx():
     script = f"{NAME_THE_KERNELS}; from markstep._cli import main; main(['train', '--epochs', '1'])"
-    done = python("-c", script, emulator=("qemu-x86_64", "-cpu", "Nehalem"))
+    done = run_python("-c", script, emulator=("qemu-x86_64", "-cpu", "Nehalem"))
     assert done.stdout.splitlines()[0] == "baseline", done.stderr
     assert float(re.fullmatch(r"test accuracy: (.*)%", done.stdout.splitlines()[-1])[1]) > 80
