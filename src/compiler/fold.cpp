@@ -57,6 +57,7 @@ class Matcher {
 Value folded(const Graph& old, const Match& match, Rewriter& rewriter) {
   const auto image = [&](ValueId value) { return Value(rewriter.graph(), rewriter.image(value)); };
   const auto inputs = old.inputs(match.convolution);
+  rewriter.graph().set_origin(old.origin(match.convolution));
   const Value scale = image(match.scale);
   const Value filter = image(inputs[1]) * reshape(scale, {scale.type().numel(), 1, 1, 1});
   const Value offset =
