@@ -1,5 +1,7 @@
 #include "bridge/storage.h"
 
+#include <ATen/EmptyTensor.h>
+
 #include <cstring>
 
 #include "runtime/devices.h"
@@ -108,7 +110,11 @@ c10::Storage new_storage(int device_index, int64_t bytes) {
 }
 
 at::Tensor new_tensor(int device_index, const Geometry& geometry) {
-  return tensor_on(new_storage(device_index, geometry.end_byte()), geometry);
+  // By ATen's sum, which raises if it overflows: an expanded operand can be of any size.
+  const size_t bytes = at::detail::computeStorageNbytes(
+      c10::IntArrayRef(geometry.sizes), c10::IntArrayRef(geometry.strides), size_of(geometry.dtype),
+      geometry.offset);
+  return tensor_on(new_storage(device_index, static_cast<int64_t>(bytes)), geometry);
 }
 
 void grow_storage(const c10::Storage& storage, int64_t bytes) {
