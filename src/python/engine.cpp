@@ -43,6 +43,9 @@ void translate(std::exception_ptr thrown) {
     PyErr_SetString(PyExc_TypeError, error.what_without_backtrace());
   } catch (const c10::NotImplementedError& error) {
     PyErr_SetString(PyExc_NotImplementedError, error.what_without_backtrace());
+  } catch (const c10::LinAlgError& error) {
+    PyErr_SetString(py::module_::import("torch.linalg").attr("LinAlgError").ptr(),
+                    error.what_without_backtrace());
   } catch (const c10::OutOfMemoryError& error) {
     PyErr_SetString(py::module_::import("torch").attr("OutOfMemoryError").ptr(),
                     error.what_without_backtrace());
