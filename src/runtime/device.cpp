@@ -24,6 +24,8 @@ void Device::hand_over(std::unique_lock<std::recursive_mutex>& lock, bool is_eag
     trace_.clear();
     return lock.unlock();
   }
+  // First, since storages would wait for ever for a job that was taken and then refused.
+  executor_->start();
   std::optional<Submission> observed;
   const JobNumber number = executor_->submitted() + 1;
   Job job = trace_.take_job(number, cache_, *backend_, is_eager, observed);

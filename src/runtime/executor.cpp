@@ -67,12 +67,21 @@ void restore(Buffer& output, const BufferPtr& previous) {
 
 int64_t raised_failures() { return raised_count; }
 
+void Executor::require_running() const {
+  MS_REQUIRE(!stopping_, "the xla device cannot run work while the process exits");
+}
+
+void Executor::start() {
+  const std::lock_guard lock(mutex_);
+  require_running();
+  if (!thread_.joinable()) thread_ = std::thread([this] { serve(); });
+}
+
 void Executor::submit(Job job) {
   job.cancelled = &stopping_;
   {
     const std::lock_guard lock(mutex_);
-    MS_REQUIRE(!stopping_, "the xla device cannot run work while the process exits");
-    if (!thread_.joinable()) thread_ = std::thread([this] { serve(); });
+    require_running();
     queue_.push_back(std::move(job));
     ++submitted_;
   }

@@ -24,7 +24,9 @@ class Executor {
 
   JobNumber submitted() const { return submitted_; }
   bool has_done(JobNumber job) const { return done_ >= job; }
-  // One caller at a time, in the order of the jobs' numbers.
+  // Raises if it can take no job, as when the system refuses a thread.
+  void start();
+  // After `start`. One caller at a time, in the order of the jobs' numbers.
   void submit(Job job);
   // Can be interrupted.
   void wait_for(JobNumber job);
@@ -38,6 +40,7 @@ class Executor {
   [[noreturn]] void raise(const FailurePtr& failure);
 
  private:
+  void require_running() const;
   void serve();
   void finish(Job job);
 
