@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <span>
+#include <string>
 #include <vector>
 
 #include "graph/graph.h"
@@ -34,5 +34,8 @@ class NodePlaces {
 
   std::vector<Mark> marks_;
 };
+
+// A line for each node, with its place where that is known.
+std::string to_string(const Graph& graph, const NodePlaces& places);
 
 }  // namespace markstep

@@ -26,8 +26,6 @@ struct Observer {
 void set_observer(const Observer* observer);
 const Observer* observer();
 
-// A line for each node, with its place where that is known.
-std::string to_string(const Graph& graph, const NodePlaces& places);
 Submission describe(const Graph& graph, const Job& job, bool was_compiled, bool with_text);
 
 }  // namespace markstep
