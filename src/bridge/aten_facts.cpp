@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "bridge/fallback.h"
 #include "support/fork.h"
 
 namespace markstep::bridge {

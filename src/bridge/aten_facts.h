@@ -24,4 +24,7 @@ struct AtenFacts {
   Counter* calls = nullptr;
 };
 
+// Whether an op's composite kernel reads through data pointers, or refuses this device.
+bool needs_real_memory(const c10::OperatorName& name);
+
 }  // namespace markstep::bridge

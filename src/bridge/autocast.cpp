@@ -18,28 +18,28 @@ TORCH_API Tensor cached_cast(at::ScalarType to_type, const Tensor& arg,
 namespace markstep::bridge {
 namespace {
 
-enum class Policy : uint8_t { kLowered, kFloat32, kWidest };
+enum class Policy : uint8_t { kNarrow, kFloat32, kWidest };
 
-constexpr std::string_view kLowered[] = {"_addmm_activation",
-                                         "_convolution",
-                                         "_native_multi_head_attention",
-                                         "addbmm",
-                                         "addmm",
-                                         "baddbmm",
-                                         "bmm",
-                                         "conv1d",
-                                         "conv2d",
-                                         "conv3d",
-                                         "conv_tbc",
-                                         "conv_transpose1d",
-                                         "conv_transpose2d",
-                                         "conv_transpose3d",
-                                         "linalg_vecdot",
-                                         "linear",
-                                         "matmul",
-                                         "mm",
-                                         "prelu",
-                                         "scaled_dot_product_attention"};
+constexpr std::string_view kNarrow[] = {"_addmm_activation",
+                                        "_convolution",
+                                        "_native_multi_head_attention",
+                                        "addbmm",
+                                        "addmm",
+                                        "baddbmm",
+                                        "bmm",
+                                        "conv1d",
+                                        "conv2d",
+                                        "conv3d",
+                                        "conv_tbc",
+                                        "conv_transpose1d",
+                                        "conv_transpose2d",
+                                        "conv_transpose3d",
+                                        "linalg_vecdot",
+                                        "linear",
+                                        "matmul",
+                                        "mm",
+                                        "prelu",
+                                        "scaled_dot_product_attention"};
 constexpr std::string_view kWidest[] = {"cat", "index_copy", "stack"};
 constexpr std::string_view kAlsoFloat32[] = {"aten::batch_norm", "aten::log_softmax.int",
                                              "aten::softmax.int"};
@@ -92,8 +92,8 @@ void cast_and_call(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
 torch::CppFunction kernel_for(std::string_view name) {
   using torch::CppFunction;
-  if (std::ranges::count(kLowered, name) != 0)
-    return CppFunction::makeFromBoxedFunction<cast_and_call<Policy::kLowered>>();
+  if (std::ranges::count(kNarrow, name) != 0)
+    return CppFunction::makeFromBoxedFunction<cast_and_call<Policy::kNarrow>>();
   if (std::ranges::count(kWidest, name) != 0)
     return CppFunction::makeFromBoxedFunction<cast_and_call<Policy::kWidest>>();
   return CppFunction::makeFromBoxedFunction<cast_and_call<Policy::kFloat32>>();

@@ -9,14 +9,10 @@
 
 namespace c10 {
 class OperatorHandle;
-struct OperatorName;
-}  // namespace c10
+}
 
 namespace markstep::bridge {
 
 void run_on_aten(const c10::OperatorHandle& op, torch::jit::Stack* stack);
-
-// Whether an op's composite kernel reads through data pointers, or refuses this device.
-bool needs_real_memory(const c10::OperatorName& name);
 
 }  // namespace markstep::bridge

@@ -3,15 +3,15 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include "bridge/aten_facts.h"
+#include "bridge/device_copy.h"
 #include "bridge/fallback.h"
 #include "bridge/lowering.h"
 #include "bridge/random_stream.h"
 #include "bridge/registration.h"
 #include "bridge/storage.h"
-#include "bridge/transfers.h"
 #include "bridge/watch.h"
 #include "bridge/widened.h"
-#include "runtime/devices.h"
 #include "support/metrics.h"
 #include "support/switches.h"
 

@@ -1,4 +1,4 @@
-#include "bridge/transfers.h"
+#include "bridge/device_copy.h"
 
 #include <cstring>
 
