@@ -101,6 +101,7 @@ void install() {
     register_device_guard();
     register_generators();
     register_queries();
+    register_sharing();
     register_stablehlo();
     register_replay();
     register_collectives();

@@ -1,3 +1,4 @@
+// What the Python layer asks about tensors.
 #include <torch/library.h>
 
 #include "bridge/registration.h"
@@ -9,8 +10,7 @@ namespace markstep::bridge {
 namespace {
 
 Device& owner(const at::Tensor& tensor) {
-  MS_REQUIRE(tensor.is_xla(), "expected a tensor on the xla device, not on {}",
-             tensor.device().str());
+  require_on_device(tensor);
   return device_of(tensor.storage());
 }
 
@@ -24,22 +24,6 @@ bool is_pending(const at::Tensor& tensor) {
 
 bool is_spoiled(const at::Tensor& tensor) {
   return owner(tensor).is_spoiled(*storage_ref(tensor.storage()).contents);
-}
-
-at::Tensor share_with_host(const at::Tensor& tensor) {
-  owner(tensor);
-  const Geometry geometry = geometry_of(tensor);
-  return tensor_on(share_storage(tensor.storage(), geometry.dtype), geometry);
-}
-
-at::Tensor share_with_device(const at::Tensor& tensor, int64_t device_index) {
-  MS_REQUIRE(tensor.is_cpu(), "the xla device can share the CPU's memory, not that of {}",
-             tensor.device().str());
-  const Geometry geometry = geometry_of(tensor);
-  const c10::Storage storage =
-      new_storage(static_cast<int>(device_index), static_cast<int64_t>(tensor.storage().nbytes()));
-  share_storage(storage, geometry.dtype, tensor.storage());
-  return tensor_on(storage, geometry);
 }
 
 // The recorded work that the tensors' storages depend on.
@@ -66,8 +50,6 @@ void register_queries() {
   torch::Library& ours = own_library();
   ours.def("_is_pending", is_pending);
   ours.def("_is_spoiled", is_spoiled);
-  ours.def("_share_with_host", share_with_host);
-  ours.def("_share_with_device", share_with_device);
   ours.def("_pending_graph", pending_graph);
 }
 

@@ -25,6 +25,8 @@ void register_composites(torch::Library& device, torch::Library& autograd);
 void register_autocast(torch::Library& autocast);
 // What the Python layer asks about tensors.
 void register_queries();
+// Of memory with the host.
+void register_sharing();
 // Replaying what a function once recorded.
 void register_replay();
 void register_collectives();

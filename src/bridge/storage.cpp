@@ -126,6 +126,11 @@ void grow_storage(const c10::Storage& storage, int64_t bytes) {
   storage.set_nbytes(static_cast<size_t>(bytes));
 }
 
+void require_on_device(const at::Tensor& tensor) {
+  MS_REQUIRE(tensor.is_xla(), "expected a tensor on the xla device, not on {}",
+             tensor.device().str());
+}
+
 Device& device_of(const c10::Storage& storage) { return cell_of(storage).device; }
 
 StorageRef storage_ref(const c10::Storage& storage) {

@@ -16,6 +16,7 @@ at::Tensor new_tensor(int device_index, const Geometry& geometry);
 // Keeps the bytes that it has.
 void grow_storage(const c10::Storage& storage, int64_t bytes);
 
+void require_on_device(const at::Tensor& tensor);
 Device& device_of(const c10::Storage& storage);
 StorageRef storage_ref(const c10::Storage& storage);
 

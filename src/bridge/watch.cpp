@@ -6,8 +6,10 @@
 
 #include <map>
 
-#include "bridge/storage.h"
+#include "bridge/finiteness.h"
+#include "graph/op.h"
 #include "runtime/aten_call.h"
+#include "support/place.h"
 
 namespace markstep::bridge {
 namespace {
@@ -53,38 +55,6 @@ PlacePtr place_of(std::string_view op) {
   return std::make_shared<Place>(Place{forward->second->scope + "backward/",
                                        forward->second->source,
                                        std::string(op) + " in " + node->name()});
-}
-
-enum class Worst : uint8_t { kFinite, kInfinity, kNaN };
-
-Worst worst_of(const at::Tensor& tensor) {
-  if (!tensor.defined() || tensor.layout() != c10::kStrided || tensor.numel() == 0 ||
-      tensor._is_zerotensor() || !(tensor.is_floating_point() || tensor.is_complex()) ||
-      tensor.element_size() == 1 || !(tensor.is_xla() || tensor.is_cpu())) {
-    return Worst::kFinite;
-  }
-  const at::Tensor host =
-      tensor.is_cpu() ? tensor : tensor_on(fetch_storage(tensor.storage()), geometry_of(tensor));
-  const PlainDispatch plain;
-  if (host.isfinite().all().item<bool>()) return Worst::kFinite;
-  if (!host.isnan().any().item<bool>()) return Worst::kInfinity;
-  return Worst::kNaN;
-}
-
-// A NaN in data from the host counts as new, but an infinity there is likely a mask's.
-Worst worst_of(IValues values, bool are_inputs) {
-  Worst worst = Worst::kFinite;
-  for (const c10::IValue& value : values) {
-    if (are_inputs && value.isDouble() && !std::isfinite(value.toDouble()))
-      worst = std::max(worst, std::isnan(value.toDouble()) ? Worst::kNaN : Worst::kInfinity);
-    for_each_tensor(value, [&](const at::Tensor& tensor) {
-      const bool is_host_data = tensor.defined() && !tensor.is_xla() && tensor.dim() != 0;
-      if (is_host_data && !are_inputs) return;
-      worst = std::max(worst,
-                       std::min(worst_of(tensor), is_host_data ? Worst::kInfinity : Worst::kNaN));
-    });
-  }
-  return worst;
 }
 
 void run_checked(std::string_view op, std::vector<c10::IValue>& stack, size_t arity,

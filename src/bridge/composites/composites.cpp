@@ -1,54 +1,12 @@
 #include "bridge/composites/composites.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
-#include <ATen/ops/arange_native.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/empty_like.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include "bridge/registration.h"
 #include "bridge/watch.h"
-#include "graph/ops/elementwise.h"
-#include "graph/ops/indexing.h"
 
 namespace markstep::bridge {
-namespace {
-
-using std::optional;
-
-// The CPU's kernel would draw from the CPU's generator.
-std::tuple<at::Tensor, at::Tensor> native_dropout(const at::Tensor& input, double chance,
-                                                  optional<bool> training) {
-  at::Tensor kept = at::empty_like(input, input.options().dtype(c10::kBool));
-  if (!training.value_or(true)) return {input.clone(), kept.fill_(true)};
-  kept.bernoulli_(1 - chance);
-  return {input.mul(kept).mul_(chance == 1 ? 0.0 : 1 / (1 - chance)), kept};
-}
-
-Outcome count_into(Call& call, const Indices& result, const Number& start, const Number& step) {
-  const Value counts = emit(call.graph(), Iota{result.shape()[0]});
-  return give(result.write(
-      mul_add(counts, call.scalar(step, DType::kI64), call.scalar(start, DType::kI64))));
-}
-
-// Positions are counted anew for each length of a sequence, which must not cut the graph.
-at::Tensor arange(const at::Scalar& start, const at::Scalar& end, const at::Scalar& step,
-                  optional<c10::ScalarType> dtype, optional<c10::Layout> layout,
-                  optional<c10::Device> device, optional<bool> pin) {
-  const auto is_small = [](const at::Scalar& number) {
-    return number.type() == c10::kLong && number.toLong() == static_cast<int32_t>(number.toLong());
-  };
-  if (!is_small(start) || !is_small(end) || !is_small(step) || step.toLong() <= 0 ||
-      end.toLong() <= start.toLong() || dtype.value_or(c10::kLong) != c10::kLong) {
-    return at::native::arange(start, end, step, dtype, layout, device, pin);
-  }
-  const int64_t count = ceil_div(end.toLong() - start.toLong(), step.toLong());
-  return record(
-      "aten::arange", lowering_of(count_into),
-      {at::empty({count}, c10::kLong, layout, device, pin, std::nullopt), start, step})[0];
-}
-
-}  // namespace
 
 bool are_plain(at::TensorList tensors) {
   return std::ranges::all_of(tensors, [&](const at::Tensor& each) {
@@ -62,6 +20,16 @@ bool are_plain_floats(at::TensorList tensors) {
   return are_plain(tensors) && std::ranges::all_of(tensors, [](const at::Tensor& each) {
            return each.scalar_type() == c10::kFloat;
          });
+}
+
+at::IntArrayRef falling_counts(const at::Tensor& counts) {
+  if (!counts.is_cpu() || counts.scalar_type() != c10::kLong || counts.dim() != 1 ||
+      !counts.is_contiguous() || at::isTensorSubclassLike(counts))
+    return {};
+  const at::IntArrayRef all(counts.const_data_ptr<int64_t>(), counts.numel());
+  return !all.empty() && all.back() > 0 && std::ranges::is_sorted(all, std::greater<>())
+             ? all
+             : at::IntArrayRef();
 }
 
 TensorList record(std::string_view name, const Lowering& lowering, torch::jit::Stack arguments) {
@@ -91,16 +59,8 @@ void register_composites(torch::Library& device, torch::Library& autograd) {
     register_recurrent_layers(*library);
   }
   register_packing(autograd);
-  device.impl("native_dropout", native_dropout);
-  device.impl("arange.start_step", arange);
-  device.impl("arange.start",
-              [](const at::Scalar& start, const at::Scalar& end, optional<c10::ScalarType> dtype,
-                 optional<c10::Layout> layout, optional<c10::Device> place,
-                 optional<bool> pin) { return arange(start, end, 1, dtype, layout, place, pin); });
-  device.impl("arange",
-              [](const at::Scalar& end, optional<c10::ScalarType> dtype,
-                 optional<c10::Layout> layout, optional<c10::Device> place,
-                 optional<bool> pin) { return arange(0, end, 1, dtype, layout, place, pin); });
+  register_arange(device);
+  register_dropout(device);
 }
 
 }  // namespace markstep::bridge

@@ -1,5 +1,6 @@
 // Ops that PyTorch would decompose for this device into more, or other, work than we want. Each is
-// taken over above autograd, and goes back to PyTorch's own way for what is not plainly ours.
+// taken over whole, above autograd if it has a gradient of its own here, and goes back to PyTorch's
+// own way for what is not plainly ours.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -27,7 +28,9 @@ TensorList record(std::string_view name, const Lowering& lowering, torch::jit::S
 TensorList gradients_by_autograd(const TensorList& outputs, const TensorList& slopes,
                                  const TensorList& inputs, bool creates_graph);
 
+void register_arange(torch::Library& device);
 void register_attention(torch::Library& library);
+void register_dropout(torch::Library& device);
 void register_packing(torch::Library& library);
 void register_recurrent_layers(torch::Library& library);
 

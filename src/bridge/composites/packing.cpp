@@ -1,6 +1,5 @@
 // Packing sequences and padding them again, each as one gather of rows. PyTorch's own ways copy
 // step by step, so that every set of lengths would be another long graph.
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_pad_packed_sequence_native.h>
 #include <ATen/ops/cat.h>
@@ -72,16 +71,6 @@ Two pad(const at::Tensor& rows, const at::Tensor& batch_sizes, bool is_batch_fir
 }
 
 }  // namespace
-
-at::IntArrayRef falling_counts(const at::Tensor& counts) {
-  if (!counts.is_cpu() || counts.scalar_type() != c10::kLong || counts.dim() != 1 ||
-      !counts.is_contiguous() || at::isTensorSubclassLike(counts))
-    return {};
-  const at::IntArrayRef all(counts.const_data_ptr<int64_t>(), counts.numel());
-  return !all.empty() && all.back() > 0 && std::ranges::is_sorted(all, std::greater<>())
-             ? all
-             : at::IntArrayRef();
-}
 
 void register_packing(torch::Library& library) {
   library.impl("_pack_padded_sequence", torch::CppFunction::makeFromBoxedFunction<pack>());
