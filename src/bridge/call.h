@@ -80,6 +80,7 @@ class Tensor {
 template <DType kDType>
 struct TensorOf : Tensor {};
 using Floats = TensorOf<DType::kF32>;
+using MaybeFloats = std::optional<Floats>;
 using Indices = TensorOf<DType::kI64>;
 using Mask = TensorOf<DType::kBool>;
 
@@ -166,6 +167,11 @@ Result in_format(Value value, bool channels_last);
 inline std::optional<int64_t> axis_of(int64_t dim, int64_t rank) {
   if (dim < -rank || dim >= rank) return std::nullopt;
   return dim < 0 ? dim + rank : dim;
+}
+
+// An option such as a stride, given once or for each of `axes` axes. Otherwise -1.
+inline int64_t option_along(const Dims& list, int64_t axis, int64_t axes) {
+  return list.rank() == axes ? list[axis] : list.rank() == 1 ? list[0] : -1;
 }
 
 }  // namespace markstep::bridge

@@ -4,7 +4,6 @@
 #include "bridge/registration.h"
 #include "bridge/storage.h"
 #include "bridge/watch.h"
-#include "graph/ops/views.h"
 #include "runtime/collective_nodes.h"
 
 namespace markstep::bridge {
@@ -16,13 +15,6 @@ Collective::Kind kind_named(std::string_view name) {
   const auto* found = std::ranges::find(kNames, name);
   MS_INVARIANT(found != kNames.end(), "{} is no kind of collective", name);
   return static_cast<Collective::Kind>(found - kNames.begin());
-}
-
-Value value_of(Trace& trace, const at::Tensor& tensor) {
-  const Geometry geometry = geometry_of(tensor);
-  if (tensor.numel() == 0)
-    return broadcast(constant(trace.graph(), geometry.dtype, 0), geometry.sizes);
-  return read_view(trace, storage_ref(tensor.storage()), geometry);
 }
 
 at::Tensor receive(Trace& trace, Received op, Value token, Value transfer, int device_index) {
@@ -58,7 +50,7 @@ std::vector<at::Tensor> record_collective(at::TensorList tensors, at::IntArrayRe
     const at::Tensor* next = tensors.begin();
     for (const int64_t length : bucket_lengths) {
       Values bucket;
-      while (std::ssize(bucket) < length) bucket.push_back(value_of(trace, *next++));
+      while (std::ssize(bucket) < length) bucket.push_back(read_tensor(trace, *next++));
       const auto [token, transfer] = trace.start(communicator->prepare(call), bucket, keeps_places);
       awaited[0] = token;
       awaited.push_back(transfer);

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "graph/ops/views.h"
 #include "runtime/devices.h"
 #include "runtime/host.h"
 #include "support/fork.h"
@@ -137,6 +138,13 @@ StorageRef storage_ref(const c10::Storage& storage) {
   Cell& cell = cell_of(storage);
   if (cell.host && is_published(cell)) take_host_writes(cell, cell.published->type);
   return {&cell.contents, static_cast<int64_t>(storage.nbytes())};
+}
+
+Value read_tensor(Trace& trace, const at::Tensor& tensor) {
+  const Geometry geometry = geometry_of(tensor);
+  if (tensor.numel() == 0)
+    return broadcast(constant(trace.graph(), geometry.dtype, 0), geometry.sizes);
+  return read_view(trace, storage_ref(tensor.storage()), geometry);
 }
 
 c10::Storage fetch_storage(const c10::Storage& storage) {

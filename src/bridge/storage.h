@@ -19,6 +19,8 @@ void grow_storage(const c10::Storage& storage, int64_t bytes);
 void require_on_device(const at::Tensor& tensor);
 Device& device_of(const c10::Storage& storage);
 StorageRef storage_ref(const c10::Storage& storage);
+// As `read_view`, but the tensor may be empty.
+Value read_tensor(Trace& trace, const at::Tensor& tensor);
 
 // The storage's bytes on the host, once they are computed. They must not be changed.
 c10::Storage fetch_storage(const c10::Storage& storage);

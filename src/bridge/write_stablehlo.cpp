@@ -3,7 +3,6 @@
 
 #include "bridge/registration.h"
 #include "bridge/storage.h"
-#include "graph/ops/views.h"
 #include "pjrt/export.h"
 
 namespace markstep::bridge {
@@ -27,14 +26,7 @@ std::tuple<std::string, std::vector<at::Tensor>> pending_stablehlo(at::TensorLis
   device_of(results[0].storage()).record([&](Trace& trace) {
     const auto values_of = [&](at::TensorList tensors) {
       std::vector<ValueId> values;
-      for (const at::Tensor& tensor : tensors) {
-        const Geometry geometry = geometry_of(tensor);
-        values.push_back(
-            (tensor.numel() == 0
-                 ? broadcast(constant(trace.graph(), geometry.dtype, 0), geometry.sizes)
-                 : read_view(trace, storage_ref(tensor.storage()), geometry))
-                .id());
-      }
+      for (const at::Tensor& tensor : tensors) values.push_back(read_tensor(trace, tensor).id());
       return values;
     };
     const std::vector<ValueId> given = values_of(arguments), wanted = values_of(results);

@@ -9,7 +9,6 @@
 namespace markstep::bridge {
 namespace {
 
-using MaybeFloats = std::optional<Floats>;
 using Scale = std::optional<double>;
 
 Value by_head(Value x) { return permute(x, {0, 2, 1, 3}); }

@@ -33,9 +33,7 @@ class Layer {
     const Dims in = as_image(input.shape()), weights = as_image(filter.shape());
     Dims grown{in[0], weights[1] * options.groups, 1, 1};
     for (int64_t axis = 0; axis < axes; ++axis) {
-      const auto option = [&](const Dims& list) {
-        return list.rank() == axes ? list[axis] : list.rank() == 1 ? list[0] : -1;
-      };
+      const auto option = [&](const Dims& list) { return option_along(list, axis, axes); };
       Window& window = axis == 0 ? layer.how_.rows : layer.how_.columns;
       window = {weights[2 + axis], option(options.stride), option(options.padding),
                 option(options.dilation)};

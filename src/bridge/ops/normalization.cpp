@@ -9,8 +9,6 @@
 namespace markstep::bridge {
 namespace {
 
-using MaybeFloats = std::optional<Floats>;
-
 bool have_shape(std::initializer_list<const MaybeFloats*> tensors, const Dims& shape) {
   return std::ranges::all_of(
       tensors, [&](const MaybeFloats* each) { return !*each || (*each)->shape() == shape; });

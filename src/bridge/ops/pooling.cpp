@@ -16,9 +16,7 @@ struct Pool {
     if (image.rank() != 4 || image.shape()[2] * image.shape()[3] > INT32_MAX) return std::nullopt;
     Pool pool{};
     for (int64_t axis = 0; axis < 2; ++axis) {
-      const auto option = [&](const Dims& list) {
-        return list.rank() == 2 ? list[axis] : list.rank() == 1 ? list[0] : -1;
-      };
+      const auto option = [&](const Dims& list) { return option_along(list, axis, 2); };
       const Window window{option(size), option(stride.empty() ? size : stride), option(padding),
                           option(dilation)};
       if (window.size <= 0 || window.stride <= 0 || window.dilation <= 0 || window.padding < 0 ||
