@@ -1,7 +1,10 @@
 #include "bridge/storage.h"
 
+#include <ATen/EmptyTensor.h>
+
 #include <cstring>
 
+#include "graph/ops/views.h"
 #include "runtime/devices.h"
 #include "runtime/host.h"
 #include "support/fork.h"
@@ -108,7 +111,11 @@ c10::Storage new_storage(int device_index, int64_t bytes) {
 }
 
 at::Tensor new_tensor(int device_index, const Geometry& geometry) {
-  return tensor_on(new_storage(device_index, geometry.end_byte()), geometry);
+  // By ATen's sum, which raises if it overflows: an expanded operand can be of any size.
+  const size_t bytes = at::detail::computeStorageNbytes(
+      c10::IntArrayRef(geometry.sizes), c10::IntArrayRef(geometry.strides), size_of(geometry.dtype),
+      geometry.offset);
+  return tensor_on(new_storage(device_index, static_cast<int64_t>(bytes)), geometry);
 }
 
 void grow_storage(const c10::Storage& storage, int64_t bytes) {
@@ -120,12 +127,24 @@ void grow_storage(const c10::Storage& storage, int64_t bytes) {
   storage.set_nbytes(static_cast<size_t>(bytes));
 }
 
+void require_on_device(const at::Tensor& tensor) {
+  MS_REQUIRE(tensor.is_xla(), "expected a tensor on the xla device, not on {}",
+             tensor.device().str());
+}
+
 Device& device_of(const c10::Storage& storage) { return cell_of(storage).device; }
 
 StorageRef storage_ref(const c10::Storage& storage) {
   Cell& cell = cell_of(storage);
   if (cell.host && is_published(cell)) take_host_writes(cell, cell.published->type);
   return {&cell.contents, static_cast<int64_t>(storage.nbytes())};
+}
+
+Value read_tensor(Trace& trace, const at::Tensor& tensor) {
+  const Geometry geometry = geometry_of(tensor);
+  if (tensor.numel() == 0)
+    return broadcast(constant(trace.graph(), geometry.dtype, 0), geometry.sizes);
+  return read_view(trace, storage_ref(tensor.storage()), geometry);
 }
 
 c10::Storage fetch_storage(const c10::Storage& storage) {
