@@ -1,5 +1,6 @@
 #include "collectives/exchange.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "runtime/host.h"
@@ -23,6 +24,14 @@ void combine(const std::string& reduction, at::Tensor& total, const at::Tensor& 
   } else {
     total = reduction == "min" ? total.minimum(next) : total.maximum(next);
   }
+}
+
+// Times a float, integers would pass through float32.
+at::Tensor scaled(const at::Tensor& total, double scale) {
+  if (scale == 1) return total;
+  if (total.is_floating_point() || total.is_complex()) return total.mul(scale);
+  const bool is_whole = std::abs(scale) < 0x1p63 && scale == std::trunc(scale);
+  return is_whole ? total.mul(static_cast<int64_t>(scale)) : total.to(c10::kDouble).mul(scale);
 }
 
 class Exchange {
@@ -126,7 +135,7 @@ class Exchange {
       if (c10::isReducedFloatingType(total.scalar_type())) total = total.to(c10::kFloat);
       for (int64_t member = 1; member < size_; ++member)
         combine(call_.reduction, total, term(member));
-      term(own_).copy_(call_.scale == 1 ? total : total.mul(call_.scale));
+      term(own_).copy_(scaled(total, call_.scale));
     }
   }
 

@@ -29,8 +29,10 @@ class Round {
   // Waits for them all. The round can then be used again.
   void finish() {
     const auto deadline = std::chrono::steady_clock::now() + timeout_;
+    // They must end here, even by an exception, while the caller's buffers still exist.
+    const auto requests = std::exchange(requests_, {});
     if (lost_) throw LostPeer{*lost_, false};
-    for (const auto& [request, peer] : std::exchange(requests_, {})) {
+    for (const auto& [request, peer] : requests) {
       const auto left =
           std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
       try {

@@ -20,7 +20,8 @@ struct Pool {
       const Window window{option(size), option(stride.empty() ? size : stride), option(padding),
                           option(dilation)};
       if (window.size <= 0 || window.stride <= 0 || window.dilation <= 0 || window.padding < 0 ||
-          window.padding > window.size / 2) {
+          window.padding > window.size / 2 ||
+          std::max({window.size, window.stride, window.dilation}) > INT32_MAX) {
         return std::nullopt;
       }
       const int64_t length = image.shape()[2 + axis];

@@ -1,11 +1,8 @@
 """Runs the manual's code samples, and follows its links."""
 
 import itertools
-import os
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -17,6 +14,7 @@ import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.distributed.data_parallel as dp
 from markstep import _cli
+from subprocesses import run_python
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/README.md"]
@@ -64,9 +62,7 @@ def test_a_python_sample_runs(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if "__main__" in code or "initialize_cache" in code:  # These need a process of their own.
         Path("train.py").write_text(code)
-        subprocess.run(
-            [sys.executable, "train.py"], env=os.environ | {"CPU_NUM_DEVICES": "2"}, check=True
-        )
+        run_python("train.py", CPU_NUM_DEVICES="2")
         return
     # A sample that moves nothing itself is about a model that is on the device already.
     names = names_of_a_trainer("cpu" if re.search(r"\.to\(|export|DataParallel", code) else "xla")

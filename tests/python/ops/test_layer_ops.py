@@ -158,6 +158,7 @@ def test_a_long_sum_does_not_drift(device):
 
 
 MISTAKES = {
+    "pool-stride-beyond-int32": lambda ones: F.max_pool2d(ones(1, 1, 4, 4), 2, stride=2**40),
     "mm": lambda ones: ones(2, 3) @ ones(4, 5),
     "add": lambda ones: ones(2, 3) + ones(4),
     "conv-channels": lambda ones: F.conv2d(ones(1, 3, 5, 5), ones(2, 4, 3, 3)),

@@ -45,6 +45,11 @@ def in_place(collective):
 COLLECTIVES = {
     "sum": (lambda x: xm.all_reduce("sum", x), [[10, 12, 14, 16]] * 2),
     "scaled": (lambda x: xm.all_reduce("sum", x.bfloat16(), 0.5), [[5, 6, 7, 8]] * 2),
+    "scaled-integers": (
+        lambda x: xm.all_reduce("sum", x[0] + 2**60, 3.0),
+        [3 * (2**61 + 10)] * 2,
+    ),
+    "halved-integers": (lambda x: xm.all_reduce("sum", x[0] + 2**40, 0.5), [2**40 + 5] * 2),
     "mul": (lambda x: xm.all_reduce(xm.REDUCE_MUL, x), [[0, 11, 24, 39]] * 2),
     "min": (lambda x: xm.all_reduce(xm.REDUCE_MIN, x), [[0, 1, 2, 3]] * 2),
     "max": (lambda x: xm.all_reduce(xm.REDUCE_MAX, x[1]), [11] * 2),

@@ -164,6 +164,35 @@ def test_a_tensor_that_no_machine_could_hold_is_refused_at_the_call(device):
         column * column.t()
 
 
+def test_a_size_in_bytes_that_overflows_is_refused_at_the_call(device):
+    with pytest.raises(RuntimeError, match="overflow"):
+        torch.ones(1, device=device).expand(2**62) + 1
+
+
+def test_a_failure_in_the_background_keeps_its_class(device):
+    torch.linalg.svd(torch.eye(3, device=device))
+    kept = torch.linalg.svd(torch.full((3, 3), torch.nan, device=device))
+    with pytest.raises(torch.linalg.LinAlgError):
+        torch_xla.sync(wait=True)
+    assert kept.S.shape == (3,)
+
+
+def test_work_stays_pending_while_the_system_refuses_a_thread():
+    done = run_script("""
+        import resource
+        twos = torch.ones(2).to("xla") + 1
+        with open("/proc/self/statm") as sizes:
+            mapped = int(sizes.read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**22, -1))
+        try:
+            torch_xla.sync()
+        except RuntimeError:
+            resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+            print(twos.tolist())
+    """)
+    assert done.stdout.strip() == "[2.0, 2.0]", done.stderr
+
+
 def test_running_out_of_memory_in_a_step_loses_nothing():
     done = run_script("""
         import resource
