@@ -1,8 +1,9 @@
-"""Every environment variable that the Python layer reads. Each is read when it is needed."""
+"""The Python layer's environment variables. Each is read when it is needed.
+
+Only those with which a launcher describes a process are elsewhere, in `_torchrun`.
+"""
 
 import os
-
-DEFAULT_PORT = "12355"
 
 
 def metrics_file() -> str | None:
@@ -44,6 +45,12 @@ def master_address() -> str:
     return os.environ.get("MASTER_ADDR") or "localhost"
 
 
+def set_master_defaults() -> None:
+    """`torch.distributed` requires both."""
+    os.environ.setdefault("MASTER_ADDR", master_address())
+    os.environ.setdefault("MASTER_PORT", "12355")
+
+
 def collective_timeout() -> float:
     """The seconds that a replica waits for a silent partner."""
     words = os.environ.get("MARKSTEP_COLLECTIVE_TIMEOUT") or "1800"
@@ -80,6 +87,52 @@ def select_default_device_type() -> None:
 def turn_off_hub_kernels() -> None:
     """Hugging Face has no kernels for `xla`, and asking for them raises in `model.train()`."""
     os.environ.setdefault("USE_HUB_KERNELS", "0")
+
+
+def gives_advice() -> bool:
+    """Whether step ends point at what makes the program slow."""
+    return _is_on("PT_XLA_DEBUG")
+
+
+def debug_level() -> int:
+    """1 explains each compile, and 2 each execution too."""
+    return whole_number("PT_XLA_DEBUG_LEVEL", 2 if gives_advice() else 0)
+
+
+def debug_file() -> str | None:
+    return os.environ.get("PT_XLA_DEBUG_FILE") or None
+
+
+def debug_frame_count() -> int:
+    return whole_number("PT_XLA_DEBUG_MAX_FRAME", 8)
+
+
+def graph_file() -> str | None:
+    """Where each submitted graph is appended, less the replica's ordinal."""
+    return os.environ.get("XLA_SAVE_TENSORS_FILE") or None
+
+
+def graph_format() -> str:
+    name = os.environ.get("XLA_SAVE_TENSORS_FMT") or "text"
+    if graph_file() and name not in ("text", "dot", "hlo"):
+        raise ValueError(f"XLA_SAVE_TENSORS_FMT must be text, dot or hlo, not {name!r}")
+    return name
+
+
+def keeps_source_lines() -> bool:
+    return _is_on("XLA_IR_DEBUG") or _is_on("XLA_HLO_DEBUG")
+
+
+def profile_folder() -> str | None:
+    """Set by `markstep profile`, for the script that it runs."""
+    return os.environ.get("_MARKSTEP_PROFILE_FOLDER") or None
+
+
+def whole_number(name: str, default: int) -> int:
+    text = os.environ.get(name) or str(default)
+    if not text.isdecimal() or len(text) > 9:
+        raise ValueError(f"{name} must be a whole number from 0, not {text!r}")
+    return int(text)
 
 
 def _is_on(name: str, default: str = "") -> bool:

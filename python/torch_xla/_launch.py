@@ -100,8 +100,7 @@ def _be_replica(
 ) -> None:
     for scope in ("", "LOCAL_"):
         os.environ.update({f"{scope}RANK": str(rank), f"{scope}WORLD_SIZE": str(size)})
-    os.environ.setdefault("MASTER_ADDR", _environment.master_address())
-    os.environ.setdefault("MASTER_PORT", _environment.DEFAULT_PORT)
+    _environment.set_master_defaults()
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     _cores.take_share(rank, size)
     # A file, so that nothing but Gloo listens.

@@ -16,6 +16,7 @@ from torch._C._distributed_c10d import PrefixStore, ProcessGroupGloo, Store
 from torch.distributed.rendezvous import rendezvous
 
 from torch_xla import _cores, _environment, _replicas
+from torch_xla._environment import whole_number
 from torch_xla._membership import Membership, loopback_device, pauses, silence
 from torch_xla._replicas import Replica
 
@@ -38,7 +39,7 @@ def adopt_store(store: Store, rank: int, size: int) -> Replica:
     address = _environment.master_address()
     device = loopback_device if address in ("localhost", "127.0.0.1") else _network_device
     membership = Membership(rank, size, 0, lambda: PrefixStore("markstep", store), device)
-    local = (rank, size) if device is loopback_device else (_number("LOCAL_RANK", 0), 1)
+    local = (rank, size) if device is loopback_device else (whole_number("LOCAL_RANK", 0), 1)
     return _become(Replica(membership, *local, folder=Path(tempfile.gettempdir())))
 
 
@@ -49,10 +50,10 @@ def _become(replica: Replica) -> Replica:
 
 
 def _adopt() -> None:
-    rank, size = _number("RANK", 0), _number("WORLD_SIZE", 1)
+    rank, size = whole_number("RANK", 0), whole_number("WORLD_SIZE", 1)
     if not 0 <= rank < size:
         raise ValueError(f"RANK must be from 0 to WORLD_SIZE - 1, but they are {rank} and {size}")
-    local_rank, local_size = _number("LOCAL_RANK", 0), _number("LOCAL_WORLD_SIZE", 1)
+    local_rank, local_size = whole_number("LOCAL_RANK", 0), whole_number("LOCAL_WORLD_SIZE", 1)
     local_size = max(local_size, local_rank + 1)
 
     def open_store() -> Store:
@@ -63,7 +64,7 @@ def _adopt() -> None:
 
     device = loopback_device if local_size == size else _network_device
     membership = Membership(rank, size, 0, open_store, device)
-    host = _number("GROUP_RANK", rank // local_size)
+    host = whole_number("GROUP_RANK", rank // local_size)
     # The agent gives each of its workers a folder within one of its own.
     own = os.environ.get("TORCHELASTIC_ERROR_FILE")
     folder = Path(own).parents[1] if own else Path(tempfile.gettempdir())
@@ -79,16 +80,8 @@ def _leave(membership: Membership, process_id: int) -> None:
         membership.leave("has already exited")
 
 
-def _number(name: str, default: int) -> int:
-    words = os.environ.get(name) or str(default)
-    if not words.isdecimal():
-        raise ValueError(f"{name} must be a whole number, not {words!r}")
-    return int(words)
-
-
 def _open_store(rank: int, size: int) -> Store:
-    os.environ.setdefault("MASTER_ADDR", _environment.master_address())
-    os.environ.setdefault("MASTER_PORT", _environment.DEFAULT_PORT)
+    _environment.set_master_defaults()
     timeout = datetime.timedelta(seconds=_environment.collective_timeout())
     store = PrefixStore("markstep", next(rendezvous("env://", rank, size, timeout=timeout))[0])
     return PrefixStore(_agree_on_prefix(store, rank, size, timeout), store)

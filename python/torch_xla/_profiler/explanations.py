@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TextIO
 
-from torch_xla import _replicas
+from torch_xla import _environment, _replicas
 from torch_xla._native import engine
-from torch_xla._profiler import causes, variables
+from torch_xla._profiler import causes
 from torch_xla._profiler.events import READ_OP
 from torch_xla._profiler.graph_dot import to_dot
 from torch_xla.debug import metrics
@@ -42,13 +42,13 @@ class _Explainer:
 
     def read_environment(self) -> None:
         settings = _Settings(
-            variables.debug_level(),
-            variables.debugs(),
-            variables.debug_file(),
-            variables.debug_frame_count(),
-            variables.graph_file(),
-            variables.graph_format(),
-            variables.keeps_source_lines(),
+            _environment.debug_level(),
+            _environment.gives_advice(),
+            _environment.debug_file(),
+            _environment.debug_frame_count(),
+            _environment.graph_file(),
+            _environment.graph_format(),
+            _environment.keeps_source_lines(),
         )
         self._settings = settings
         is_wanted = settings.level > 0 or settings.graph_file is not None

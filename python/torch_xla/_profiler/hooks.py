@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from torch_xla._profiler import explanations, sources, variables
+from torch_xla import _environment
+from torch_xla._profiler import explanations, sources
 
 _once_before_step: list[Callable[[], None]] = []
 _after_each_step: list[Callable[[], None]] = [explanations.advise]
@@ -13,7 +14,7 @@ def install() -> None:
     explanations.read_environment()
     # Many scripts set the variables after their imports.
     _once_before_step.append(explanations.read_environment)
-    if folder := variables.profile_folder():
+    if folder := _environment.profile_folder():
         from torch_xla._profiler.whole_run import WholeRun
 
         _after_each_step.append(WholeRun(folder).after_step)
