@@ -29,6 +29,7 @@ def raised_failures() -> int:
 def allow_execution(allowed: bool) -> bool:
     """While false, this thread's step ends and reads of pending values raise. Gives the old one."""
 
+def is_execution_allowed() -> bool: ...
 def exchange_call_digest(start: int | None) -> int | None:
     """Returns the hash of this thread's calls, and goes on from `start`. `None` stops hashing."""
 
@@ -67,8 +68,6 @@ def take_kernel_times() -> list[tuple[str, int, float, float, float]]:
 
     Only programs that were compiled under `MARKSTEP_KERNEL_TIMES=1` count.
     """
-
-def is_execution_allowed() -> bool: ...
 
 class Group:
     """One replica's end of the link to the others, over a Gloo group and a store."""

@@ -12,20 +12,18 @@ from torch_xla._profiler.graph_dot import to_dot
 from torch_xla.debug import metrics
 
 _xla_metrics_report = _metrics_report.full_report
-lowering = _refused.lowering
 _xla_counter_value = metrics.counter_value
+_xla_increment_counter = engine.add_to_counter
 _get_executed_fallback_ops = metrics.executed_fallback_ops
 _xla_get_devices = _xla_get_all_devices = _devices.real_devices
 _xla_real_devices = _devices.xla_real_devices
 _xla_runtime_is_initialized = engine.has_started
+_xla_set_mat_mul_precision = backends._store_precision
+lowering = _refused.lowering
 
 
 def _set_allow_execution(allowed: bool) -> None:
     engine.allow_execution(allowed)
-
-
-_xla_increment_counter = engine.add_to_counter
-_xla_set_mat_mul_precision = backends._store_precision
 
 
 def _xla_get_default_device() -> str:

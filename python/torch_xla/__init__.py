@@ -4,7 +4,6 @@ from torch_xla import (
     _XLAC,
     _distribution,
     _environment,
-    _optimizer_state,
     _plugins,
     _refused,
     _torch_integration,
@@ -45,7 +44,6 @@ _plugins.install()
 _environment.select_default_device_type()
 _environment.turn_off_hub_kernels()
 _torch_integration.install()
-_optimizer_state.install()
 _refused.install()
 _distribution.install(__version__)
 _torchrun.adopt_if_launched()

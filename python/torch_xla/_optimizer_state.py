@@ -3,16 +3,12 @@
 from typing import Any
 
 import torch
-from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+from torch.optim import Optimizer
 
 from torch_xla._native import engine
 
 
-def install() -> None:
-    register_optimizer_step_pre_hook(_follow_parameters)
-
-
-def _follow_parameters(optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+def before_step(optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
     """Runs before each step of every optimizer, so it looks at one parameter of each group."""
     if torch.compiler.is_compiling() or not engine.has_started():
         return

@@ -1,4 +1,4 @@
-"""Adds `xla` to the parts of PyTorch's Python code that know a fixed set of devices."""
+"""What the import changes in PyTorch's Python code, much of which knows a fixed set of devices."""
 
 import functools
 import importlib
@@ -8,7 +8,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils import _foreach_utils
 
-from torch_xla import _device_module, _optimizer_recovery
+from torch_xla import _device_module, _optimizer_recovery, _optimizer_state
 from torch_xla._devices import index_of
 
 # Two deserializers with one priority break PyTorch's registry. Its own have 10 and 20 to 26.
@@ -33,6 +33,7 @@ def install() -> None:
     _add_to_device_list("_get_foreach_kernels_supported_devices")
     _add_to_device_list("_get_fused_kernels_supported_devices")
     register_optimizer_step_pre_hook(_optimizer_recovery.before_step)
+    register_optimizer_step_pre_hook(_optimizer_state.before_step)
     # Backward only records, so a thread of its own gains nothing, and Ctrl-C could not reach it.
     torch.autograd.set_multithreading_enabled(False)
 

@@ -22,7 +22,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--batch-size",
         type=_flag_types.positive_int,
         metavar="N",
-        help="samples per step (default: 64 for mlp, 128 for mnist, else 16)",
+        help="samples per step (default: 64 for mlp and resnet18_cifar, 128 for mnist, else 16)",
     )
     parser.add_argument(
         "--image-size",

@@ -10,9 +10,9 @@ from markstep._train.settings import Settings
 
 # Defaults that depend on the model; the last entry is for torchvision's and timm's.
 _BY_MODEL: dict[str | None, dict[str, Any]] = {
-    "digits": {"epochs": 12, "batch_size": 32, "test_batch_size": 500},
-    "mnist": {"epochs": 2, "batch_size": 128, "test_batch_size": 500},
-    None: {"epochs": 10, "batch_size": 64},
+    "digits": {"epochs": 12, "batch_size": 32, "test_batch_size": 500, "workers": 0},
+    "mnist": {"epochs": 2, "batch_size": 128, "test_batch_size": 500, "workers": 0},
+    None: {"epochs": 10, "batch_size": 64, "workers": 2},
 }
 _BY_OPTIMIZER = {
     "sgd": {"lr": 0.05, "weight_decay": 5e-4},
@@ -21,7 +21,6 @@ _BY_OPTIMIZER = {
     "rmsprop": {"lr": 1e-4, "weight_decay": 0.0},
 }
 _PRETRAINED_LR_FACTOR = 0.2
-_FOLDER_WORKERS = 2
 
 # Each flag: its spellings, then the parser of its value (bool for a switch, a tuple for
 # choices), its default, and its help.
@@ -98,7 +97,6 @@ def to_settings(flags: argparse.Namespace) -> Settings:
     model = given.get("model", "mnist" if flags.data or flags.fake_data else "digits")
     defaults = {"model": model, **_BY_MODEL.get(model, _BY_MODEL[None])}
     defaults |= _BY_OPTIMIZER[flags.optimizer]
-    defaults["workers"] = 0 if model in _BY_MODEL else _FOLDER_WORKERS
     if flags.pretrained:
         defaults["lr"] *= _PRETRAINED_LR_FACTOR
     values = vars(flags) | defaults | given

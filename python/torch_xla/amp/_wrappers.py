@@ -1,3 +1,5 @@
+"""PyTorch's autocast and gradient scaler, with PyTorch/XLA's arguments."""
+
 import torch
 
 

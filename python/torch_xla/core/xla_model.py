@@ -104,10 +104,9 @@ def get_xla_supported_devices(
     limit = devkind if isinstance(devkind, int) else max_devices
     if limit is not None and limit < 0:
         raise ValueError(f"max_devices cannot be negative, but got {limit}")
-    if (
-        own := _replicas.of_process()
-    ) and own.membership.is_started:  # Lightning copies all its state if it sees several.
-        return ["xla:0"]
+    replica = _replicas.of_process()
+    if replica and replica.membership.is_started:
+        return ["xla:0"]  # Lightning copies all its state if it sees several.
     return [str(device) for device in _devices.devices()][: limit or None]
 
 

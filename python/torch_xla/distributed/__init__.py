@@ -1,1 +1,1 @@
-"""Feeding devices with data."""
+"""Loaders that feed the devices, and replicas on threads and in processes."""
