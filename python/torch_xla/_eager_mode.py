@@ -7,7 +7,12 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _get_current_dispatch_mode,
+    _pop_mode,
+    _push_mode,
+)
 
 from torch_xla._devices import indices_of
 from torch_xla._native import engine
@@ -36,13 +41,15 @@ _thread = _ThreadState()
 
 
 def eager_mode(enable: bool) -> None:
-    """Turns eager mode on or off, for this thread and the backward passes that it starts."""
+    """Turns eager mode on or off, for this thread and the backward passes and replicas it starts."""
     if enable and not is_eager_mode():
-        _thread.mode = _SubmitEachOp()  # type: ignore[no-untyped-call, unused-ignore]
-        _thread.mode.__enter__()
+        with _beneath_other_modes():
+            _thread.mode = _SubmitEachOp()  # type: ignore[no-untyped-call, unused-ignore]
+            _thread.mode.__enter__()
     elif not enable and is_eager_mode():
-        _thread.mode.__exit__(None, None, None)
-        _thread.mode = None
+        with _beneath_other_modes():
+            _thread.mode.__exit__(None, None, None)
+            _thread.mode = None
 
 
 def is_eager_mode() -> bool:
@@ -59,3 +66,21 @@ def eager_mode_context(enable: bool) -> Iterator[None]:
         yield
     finally:
         eager_mode(was_enabled)
+
+
+@contextmanager
+def _beneath_other_modes() -> Iterator[None]:
+    """Leaving a mode pops the stack's top. Ours is switched at any time, so it stays lowest."""
+    others = []
+    while _is_users_mode(_get_current_dispatch_mode()):
+        others.append(_pop_mode())  # type: ignore[no-untyped-call, unused-ignore]
+    try:
+        yield
+    finally:
+        for mode in reversed(others):
+            _push_mode(mode)
+
+
+def _is_users_mode(mode: object) -> bool:
+    is_other = mode is not _thread.mode
+    return is_other and isinstance(mode, TorchDispatchMode) and not mode.is_infra_mode()

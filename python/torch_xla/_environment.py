@@ -21,6 +21,10 @@ def sync_waits() -> bool:
     return _is_on("XLA_SYNC_WAIT")
 
 
+def starts_in_eager_mode() -> bool:
+    return _is_on("XLA_USE_EAGER_DEBUG_MODE")
+
+
 def debugs_gc() -> bool:
     """Whether `xm.run_gc` reports what it did."""
     return _is_on("XLA_DEBUG_GC")

@@ -8,6 +8,7 @@ import torch
 from torch._C._distributed_c10d import HashStore
 
 from torch_xla import _cores, _replicas
+from torch_xla._eager_mode import eager_mode_context, is_eager_mode
 from torch_xla._membership import Membership
 from torch_xla._native import engine
 
@@ -28,6 +29,7 @@ def run(
     errors: list[BaseException] = []
     all_threads, grad_enabled = torch.get_num_threads(), torch.is_grad_enabled()
     backward_hops_threads = torch.autograd.is_multithreading_enabled()
+    is_eager = is_eager_mode()
     # Unlike `Thread.join`, waiting for an event is safe to interrupt.
     finished = [threading.Event() for _ in range(size)]
 
@@ -38,7 +40,8 @@ def run(
             torch.set_num_threads(max(1, min(all_threads, _cores.quota()) // size))
             torch.set_grad_enabled(grad_enabled)
             torch.autograd.set_multithreading_enabled(backward_hops_threads)
-            results[ordinal] = function(ordinal)
+            with eager_mode_context(is_eager):
+                results[ordinal] = function(ordinal)
             memberships[ordinal].leave("has already returned")
         except BaseException as error:
             errors.append(error)  # Before leaving, which makes the others raise too.

@@ -12,6 +12,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from torch_xla import _stablehlo_folder, _stablehlo_recording, _stablehlo_text
+from torch_xla._eager_mode import eager_mode_context
 from torch_xla._native import engine
 from torch_xla._stablehlo_folder import Bundle, Location, Meta, Signature
 
@@ -102,6 +103,7 @@ class StableHLOGraphModule:
         return _on_host(tensor)
 
 
+@eager_mode_context(False)  # The text is written from pending work.
 def exported_program_to_stablehlo(
     exported_model: ExportedProgram, options: StableHLOExportOptions | None = None
 ) -> StableHLOGraphModule:
