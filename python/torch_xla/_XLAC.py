@@ -20,6 +20,7 @@ _xla_real_devices = _devices.xla_real_devices
 _xla_runtime_is_initialized = engine.has_started
 _xla_set_mat_mul_precision = backends._store_precision
 lowering = _refused.lowering
+_get_xla_sharding_spec = _refused.get_sharding_spec
 
 
 def _set_allow_execution(allowed: bool) -> None:

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import torch
 
-from torch_xla import _environment
+from torch_xla import _environment, _refused
 from torch_xla._native import engine
 
 # None and a bare "xla" both mean the calling thread's default device.
@@ -14,6 +14,7 @@ DeviceLike: TypeAlias = torch.device | str | int | None
 
 def device(index: int | None = None) -> torch.device:
     """Returns this thread's default device. With an index, makes that one the default first."""
+    _refused.refuse_spmd_variable()
     if index is not None:
         engine.set_default_device(index)
     return torch.device("xla", engine.default_device())

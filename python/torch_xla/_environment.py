@@ -25,6 +25,10 @@ def starts_in_eager_mode() -> bool:
     return _is_on("XLA_USE_EAGER_DEBUG_MODE")
 
 
+def asks_for_spmd() -> bool:
+    return _is_on("XLA_USE_SPMD")
+
+
 def debugs_gc() -> bool:
     """Whether `xm.run_gc` reports what it did."""
     return _is_on("XLA_DEBUG_GC")

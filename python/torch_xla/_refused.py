@@ -10,6 +10,8 @@ import types
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from torch_xla import _environment
+
 _SHARDING = "a tensor lives on one device; use replicas (torch_xla.launch) for data parallelism"
 _STATE = "each replica holds the whole model; use torch_xla.launch and xm.optimizer_step"
 _LOOPS = "write the loop in Python, which markstep compiles in milliseconds"
@@ -31,7 +33,6 @@ MODULES: dict[str, tuple[str, str]] = {
         "get_global_mesh mark_sharding mark_sharding_with_gradients set_global_mesh "
         "xla_distribute_module xla_distribute_tensor",
     ),
-    "distributed.xla_dist": ("start a job on many hosts with torchrun", "main"),
     "distributed.zero_redundancy_optimizer": (_STATE, "ZeroRedundancyOptimizer"),
     "experimental.assume_pure": (_LOOPS, "assume_pure"),
     "experimental.custom_kernel": (
@@ -67,6 +68,13 @@ def refusal(name: str, reason: str) -> Any:
 
 use_spmd = refusal("runtime.use_spmd", _SHARDING)
 lowering = types.SimpleNamespace(LoweringContext=refusal("_XLAC.lowering", _XLA_ITSELF))
+get_sharding_spec = refusal("_XLAC._get_xla_sharding_spec", _SHARDING)
+
+
+def refuse_spmd_variable() -> None:
+    """Ignoring it would leave a script on one device, in the belief that it uses them all."""
+    if _environment.asks_for_spmd():
+        raise NotImplementedError(f"markstep does not support XLA_USE_SPMD: {_SHARDING}")
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):

@@ -3,7 +3,7 @@
 from torch_xla import _devices, _environment, _replicas
 from torch_xla._native import engine
 from torch_xla._plugins import initialize_cache
-from torch_xla._refused import use_spmd
+from torch_xla._refused import refuse_spmd_variable, use_spmd
 
 __all__ = [
     "addressable_device_count",
@@ -117,6 +117,7 @@ def is_bf16_supported() -> bool:
 
 def is_spmd() -> bool:
     """Whether tensors are sharded over devices, which they never are."""
+    refuse_spmd_variable()
     return False
 
 
