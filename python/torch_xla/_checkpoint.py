@@ -11,6 +11,7 @@ from typing import IO, Any, TypeAlias
 
 import torch
 
+from torch_xla import _nested, _step
 from torch_xla._native import engine
 
 Destination: TypeAlias = str | os.PathLike[str] | IO[bytes]
@@ -20,6 +21,8 @@ _PROTOCOL = torch.serialization.DEFAULT_PROTOCOL
 
 def save_on_host(data: object, destination: Destination) -> None:
     """Does what `torch.save` would do if every tensor in `data` were on the CPU."""
+    # A failed step must raise before the destination is opened, which empties the last checkpoint.
+    _step.submit_work_of(_nested.find(_nested.is_device_tensor, data), wait=True)
     pickle_module = ModuleType("pickle")
     vars(pickle_module).update(Pickler=_HostPickler)
     torch.save(data, destination, pickle_module=pickle_module, pickle_protocol=_PROTOCOL)

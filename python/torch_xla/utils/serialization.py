@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torch_xla import _nested
+from torch_xla import _nested, _step
 from torch_xla.core import xla_model
 
 __all__ = ["TensorReference", "load", "save"]
@@ -34,6 +34,7 @@ def save(
         return TensorReference(len(tensors) - 1)
 
     outline = _nested.map_selected(_nested.is_device_tensor, refer_to, data, keep_tuples=True)
+    _step.submit_work_of(tensors, wait=True)  # A failed step raises before the old files are gone.
     folder = _tensor_file(path, 0).parent
     if folder.exists():
         shutil.rmtree(folder)
