@@ -19,6 +19,9 @@ __all__ = ["Context", "DataParallel", "ParallelLoader"]
 class ParallelLoader(parallel_loader.ParallelLoader):
     """The older loader, whose iterators yield `(n, batch)` with n counting from 0."""
 
+    def __init__(self, loader: Iterable[Any], *args: Any, **kwargs: Any) -> None:
+        super().__init__(loader, *args, **kwargs)  # Its first argument had another name.
+
     def per_device_loader(self, device: DeviceLike) -> Any:
         """Returns an iterator over the device's numbered batches."""
         batches = super().per_device_loader(device)
