@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch._C._dynamo import eval_frame
 from torch.utils import _pytree
 from torch.utils._python_dispatch import (
     TorchDispatchMode,
@@ -33,6 +34,13 @@ class _SubmitEachOp(TorchDispatchMode):  # type: ignore[no-untyped-call, unused-
         return result
 
 
+# Dynamo must still keep out of the handler, and out of all that it calls.
+eval_frame.set_code_exec_strategy(
+    _SubmitEachOp.__torch_dispatch__.__code__,
+    eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP),
+)
+
+
 class _ThreadState(threading.local):
     mode: Any = None
 
@@ -41,7 +49,7 @@ _thread = _ThreadState()
 
 
 def eager_mode(enable: bool) -> None:
-    """Turns eager mode on or off, for this thread and the backward passes and replicas it starts."""
+    """Turns eager mode on or off, for this thread, its backward passes and its replicas."""
     if enable and not is_eager_mode():
         with _beneath_other_modes():
             _thread.mode = _SubmitEachOp()  # type: ignore[no-untyped-call, unused-ignore]
@@ -73,7 +81,7 @@ def _beneath_other_modes() -> Iterator[None]:
     """Leaving a mode pops the stack's top. Ours is switched at any time, so it stays lowest."""
     others = []
     while _is_users_mode(_get_current_dispatch_mode()):
-        others.append(_pop_mode())  # type: ignore[no-untyped-call, unused-ignore]
+        others.append(_pop_mode())
     try:
         yield
     finally:

@@ -59,6 +59,15 @@ def test_switching_it_leaves_another_mode_on(device):
     assert is_lazy()
 
 
+def test_a_compiled_function_runs_op_by_op(device):
+    graphs = []
+    compiled = torch.compile(lambda x: x.sin() + 1, backend=lambda g, _: graphs.append(g) or g)
+    with eager_mode_context(True):
+        result = compiled(torch.zeros(2).to(device))
+    assert not torch.ops.markstep._is_pending(result)
+    assert (result.tolist(), graphs) == ([1, 1], [])
+
+
 def test_export_works_in_it():
     program = torch.export.export(nn.Tanh(), (torch.ones(2),))
     with eager_mode_context(True):
