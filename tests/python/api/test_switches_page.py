@@ -11,7 +11,9 @@ IN_PYTHON = r'(?:environ(?:\.\w+\(|\[)|_is_on\(|whole_number\(|check_env_flag\()
 
 
 @pytest.mark.parametrize(
-    ("files", "pattern"), [("src/**/*.h", IN_ENGINE), ("python/**/*.py", IN_PYTHON)], ids=["C++", "Python"]
+    ("files", "pattern"),
+    [("src/**/*.h", IN_ENGINE), ("python/**/*.py", IN_PYTHON)],
+    ids=["C++", "Python"],
 )
 def test_every_variable_is_listed(files, pattern):
     used = {name for path in ROOT.glob(files) for name in re.findall(pattern, path.read_text())}
