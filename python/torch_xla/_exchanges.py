@@ -96,7 +96,17 @@ def _combine(reduction: str, values: Sequence[Tensor], scale: float) -> Tensor:
     if dtype in (torch.bfloat16, torch.float16):
         values = [value.float() for value in values]
     total = functools.reduce(REDUCTIONS[reduction], values)
-    return (total if scale == 1 else total * scale).to(dtype)
+    return _scaled(total, scale).to(dtype)
+
+
+def _scaled(total: Tensor, scale: float) -> Tensor:
+    if scale == 1:
+        return total
+    if total.is_floating_point() or total.is_complex():
+        return total * scale
+    # Times a float, integers would pass through float32.
+    is_whole = abs(scale) < 2**63 and scale == int(scale)
+    return total * int(scale) if is_whole else total.double() * scale
 
 
 @torch.no_grad()

@@ -22,8 +22,11 @@ at::Tensor on_host(const at::Tensor& tensor) {
 // thread cannot change the step that another thread is recording.
 void fill_storage(const at::Tensor& to, const at::Tensor& from) {
   static Metric& time = metric("TransferToDeviceTime", Unit::kNanoseconds);
+  static Metric& same_time = metric("TensorToData", Unit::kNanoseconds);
   static Metric& size = metric("OutboundData", Unit::kBytes);
-  const Timed timed(time);
+  static Counter& buffers = counter("CreateDataHandles");
+  const Timed timed(time), timed_again(same_time);
+  buffers.add();
   size.add(static_cast<double>(to.nbytes()));
   const Geometry geometry = geometry_of(to);
   const Type type = geometry.storage_type();

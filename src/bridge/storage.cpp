@@ -8,6 +8,7 @@
 #include "runtime/devices.h"
 #include "runtime/host.h"
 #include "support/fork.h"
+#include "support/metrics.h"
 
 namespace markstep::bridge {
 namespace {
@@ -48,6 +49,8 @@ void take_host_writes(Cell& cell, const Type& type) {
 }
 
 void delete_cell(void* pointer) {
+  static Counter& destroyed = counter("DestroyXlaTensor");
+  destroyed.add();
   const std::unique_ptr<Cell> cell(static_cast<Cell*>(pointer));
   cell->device.assign(cell->contents, nullptr);
 }
@@ -62,7 +65,9 @@ void* unique_address(int64_t bytes) {
 }
 
 c10::DataPtr new_data(int device_index, int64_t bytes) {
+  static Counter& created = counter("CreateXlaTensor");
   require_allocatable(bytes);
+  created.add();
   return {unique_address(bytes), new Cell{device(device_index)}, delete_cell,
           c10::Device(c10::kXLA, static_cast<c10::DeviceIndex>(device_index))};
 }

@@ -1,5 +1,6 @@
 #include "runtime/device.h"
 
+#include "support/metrics.h"
 #include "support/switches.h"
 
 namespace markstep {
@@ -12,7 +13,9 @@ constexpr JobNumber kMostJobsBehind = 2;
 Device::Device(std::unique_ptr<Backend> backend, int index)
     : backend_(std::move(backend)),
       cache_(switches::kCacheSize.integer(1, INT32_MAX)),
-      index_(index) {}
+      index_(index) {
+  keep_recent_samples(switches::kMetricSamples.integer(1, INT32_MAX));
+}
 
 void Device::require_usable() const {
   MS_REQUIRE(!is_forked_replica_, "xla:{} is a replica's, so a forked child cannot use it", index_);
@@ -39,7 +42,9 @@ void Device::hand_over(std::unique_lock<std::recursive_mutex>& lock, bool is_eag
 }
 
 void Device::wait_for(JobNumber job, std::string_view kind, std::string_view name) {
+  static Metric& waits = metric("DeviceLockWait", Unit::kNanoseconds);
   if (executor_->has_done(job)) return;
+  const Timed timed(waits);
   const Span span(kind, name, current_place());
   executor_->wait_for(job);
 }

@@ -19,6 +19,7 @@ std::shared_ptr<const Program> ProgramCache::get(const Graph& graph, Backend& ba
                                                  bool is_eager, const NodePlaces& places) {
   static Counter& hits = counter("CachedCompile");
   static Counter& misses = counter("UncachedCompile");
+  static Counter& programs = counter("CreateCompileHandles");
   static Metric& compile_time = metric("CompileTime", Unit::kNanoseconds);
   static Metric& eager_time = metric("EagerOpCompileTime", Unit::kNanoseconds);
 
@@ -36,6 +37,7 @@ std::shared_ptr<const Program> ProgramCache::get(const Graph& graph, Backend& ba
   if (span && !entries_.empty()) explain(graph, places, span);
   const Timed timed(is_eager ? eager_time : compile_time);
   auto program = backend.compile(graph, options);
+  programs.add();
   entries_.push_front({graph, options, program});
   by_hash_.emplace(graph.hash(), entries_.begin());
   nodes_ += graph.node_count();

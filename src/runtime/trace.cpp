@@ -2,6 +2,7 @@
 
 #include "runtime/collective_nodes.h"
 #include "runtime/torch_profile.h"
+#include "support/metrics.h"
 #include "support/threads.h"
 
 namespace markstep {
@@ -26,6 +27,7 @@ Value Trace::read(Contents& contents) {
 
 void Trace::write(Contents& contents, Value value) {
   if (contents.pending == kNoValue) {
+    if (written_.empty()) first_written_at_ = event_time();
     contents.slot = static_cast<uint32_t>(written_.size());
     written_.push_back(&contents);
     ++pending_count_;
@@ -70,6 +72,18 @@ bool Trace::is_full() const {
   return graph_.node_count() >= kMostNodes || orphaned_bytes_ >= kMostOrphanedBytes;
 }
 
+void Trace::add_to_metrics() const {
+  static Metric& time = metric("LazyTracing", Unit::kNanoseconds);
+  static Metric& size = metric("TensorsGraphSize", Unit::kCount);
+  static Metric& aliases = metric("InputOutputAliasCount", Unit::kCount);
+  static Counter& buffers = counter("CreateDataHandles");
+  time.add(static_cast<double>(event_time() - first_written_at_));
+  size.add(graph_.node_count());
+  aliases.add(static_cast<double>(std::ranges::count_if(
+      graph_.outputs(), [](const Output& output) { return output.replaces >= 0; })));
+  buffers.add(std::ssize(graph_.outputs()));
+}
+
 Job Trace::take_job(JobNumber number, ProgramCache& cache, Backend& backend, bool is_eager,
                     std::optional<Submission>& observed) {
   if (is_capturing() && !places_.empty()) {
@@ -85,6 +99,7 @@ Job Trace::take_job(JobNumber number, ProgramCache& cache, Backend& backend, boo
     graph_.add_output(
         {contents->pending, is_input ? graph_.op_of(old->input).as<Input>()->index : -1});
   }
+  add_to_metrics();
   Job job;
   job.number = number;
   job.is_eager = is_eager;

@@ -50,6 +50,8 @@ class Trace {
   void clear();
 
  private:
+  void add_to_metrics() const;
+
   Graph graph_;
   uint64_t number_ = 1;
   std::vector<BufferPtr> inputs_;
@@ -58,7 +60,7 @@ class Trace {
   std::vector<std::shared_ptr<Transfer>> transfers_;
   Contents last_token_;
   NodePlaces places_;
-  int64_t first_marked_at_ = 0;
+  int64_t first_written_at_ = 0, first_marked_at_ = 0;
   size_t pending_count_ = 0;
   int64_t orphaned_bytes_ = 0;  // Of inputs that only the trace keeps alive.
 };

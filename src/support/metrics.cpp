@@ -7,12 +7,11 @@
 namespace markstep {
 namespace {
 
-constexpr size_t kRecentSamples = 1024;
-
 struct Registry {
   LeafMutex mutex;
   std::map<std::string, Counter, std::less<>> counters;
   std::map<std::string, Metric, std::less<>> metrics;
+  size_t recent_samples = 1024;
 };
 
 // Never destroyed: tensors and executors may outlive static destructors.
@@ -29,7 +28,7 @@ void Metric::add(double value) {
   ++data_.total_samples;
   data_.accumulator += value;
   data_.recent.emplace_back(now.count(), value);
-  if (data_.recent.size() > kRecentSamples) data_.recent.pop_front();
+  while (data_.recent.size() > registry().recent_samples) data_.recent.pop_front();
 }
 
 Counter& counter(std::string_view name) {
@@ -40,6 +39,11 @@ Counter& counter(std::string_view name) {
 Metric& metric(std::string_view name, Unit unit) {
   const std::lock_guard lock(registry().mutex);
   return registry().metrics.try_emplace(std::string(name), unit).first->second;
+}
+
+void keep_recent_samples(size_t count) {
+  const std::lock_guard lock(registry().mutex);
+  registry().recent_samples = count;
 }
 
 std::vector<std::string> used_counter_names() {

@@ -48,6 +48,8 @@ class Metric {
 Counter& counter(std::string_view name);
 Metric& metric(std::string_view name, Unit unit);
 
+void keep_recent_samples(size_t count);
+
 // Sorted, and without those that are zero.
 std::vector<std::string> used_counter_names();
 std::vector<std::string> used_metric_names();

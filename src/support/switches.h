@@ -22,6 +22,8 @@ namespace switches {
 inline constexpr Switch kDeviceCount{"CPU_NUM_DEVICES", "1", "The number of xla devices."};
 inline constexpr Switch kCacheSize{"XLA_COMPILATION_CACHE_SIZE", "2048",
                                    "The most compiled programs that a device keeps."};
+inline constexpr Switch kMetricSamples{"XLA_METRICS_SAMPLES", "1024",
+                                       "The most recent samples that a metric keeps."};
 inline constexpr Switch kInstructionSet{"MARKSTEP_ISA", "",
                                         "Caps the instruction set: baseline, avx2 or avx512."};
 inline constexpr Switch kSkip{"MARKSTEP_SKIP", "",

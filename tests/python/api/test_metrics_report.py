@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import torch_xla
+from subprocesses import run_python
 from torch_xla import _metrics_report
 from torch_xla._native import engine
 from torch_xla.debug import metrics
@@ -113,3 +114,26 @@ def test_each_step_end_appends_to_the_metrics_file(monkeypatch, tmp_path):
     text = (tmp_path / "metrics.txt").read_text()
     assert re.findall(r"^\[MetricsData; step=(\d+)\]$", text, re.MULTILINE) == ["0", "1"]
     assert headings(text).count("MarkStep") == 2
+
+
+def test_a_step_counts_its_graph_storages_and_buffers(device):
+    torch_xla.sync(wait=True)
+    metrics.clear_all()
+    weight = torch.ones(13, 2).to(device)
+    weight += weight.tanh()
+    torch_xla.sync(wait=True)
+    assert metrics.metric_data("InputOutputAliasCount")[:2] == (1, 1)
+    assert metrics.metric_data("TensorsGraphSize")[:2] == (1, 3)
+    assert [metrics.metric_data(name)[0] for name in ("LazyTracing", "TensorToData")] == [1, 1]
+    names = "CreateXlaTensor", "DestroyXlaTensor", "CreateDataHandles", "CreateCompileHandles"
+    assert [metrics.counter_value(name) for name in names] == [2, 1, 2, 1]
+
+
+def test_a_variable_sets_how_many_samples_are_kept():
+    script = (
+        "import torch, torch_xla.debug.metrics as met\n"
+        "for _ in range(5): torch.ones(1).to('xla')\n"
+        "total, _, kept = met.metric_data('OutboundData')\n"
+        "print(total, len(kept))"
+    )
+    assert run_python("-c", script, XLA_METRICS_SAMPLES="3").stdout.split() == ["5", "3"]
