@@ -117,9 +117,9 @@ c10::Storage new_storage(int device_index, int64_t bytes) {
 
 at::Tensor new_tensor(int device_index, const Geometry& geometry) {
   // By ATen's sum, which raises if it overflows: an expanded operand can be of any size.
-  const size_t bytes = at::detail::computeStorageNbytes(
-      c10::IntArrayRef(geometry.sizes), c10::IntArrayRef(geometry.strides), size_of(geometry.dtype),
-      geometry.offset);
+  const size_t bytes = at::detail::computeStorageNbytes(c10::IntArrayRef(geometry.sizes),
+                                                        c10::IntArrayRef(geometry.strides),
+                                                        size_of(geometry.dtype), geometry.offset);
   return tensor_on(new_storage(device_index, static_cast<int64_t>(bytes)), geometry);
 }
 

@@ -103,7 +103,9 @@ def anchors_of(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", FENCE.sub("", page.read_text())):
+    for path, anchor in re.findall(
+        r"]\((?!http)([^)#]*)#?([^)]*)\)", FENCE.sub("", page.read_text())
+    ):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
