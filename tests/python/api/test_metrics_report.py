@@ -120,7 +120,7 @@ def test_a_step_counts_its_graph_storages_and_buffers(device):
     torch_xla.sync(wait=True)
     metrics.clear_all()
     weight = torch.ones(13, 2).to(device)
-    weight += weight.tanh()
+    weight *= weight.tanh()
     torch_xla.sync(wait=True)
     assert metrics.metric_data("InputOutputAliasCount")[:2] == (1, 1)
     assert metrics.metric_data("TensorsGraphSize")[:2] == (1, 3)

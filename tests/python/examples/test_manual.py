@@ -68,7 +68,7 @@ def test_a_python_sample_runs(code, tmp_path, monkeypatch):
     names = names_of_a_trainer("cpu" if re.search(r"\.to\(|export|DataParallel", code) else "xla")
     if "run.pt" in code:
         names["torchvision"] = pytest.importorskip("torchvision")
-        flags = "--model resnet18 --image-size 8 --batch-size 1024 --epochs 1"
+        flags = "--model resnet18 --fake-data --image-size 8 --batch-size 2 --epochs 1"
         assert _cli.main(["train", *flags.split(), "--checkpoint", "run.pt"]) == 0
     exec(code, names)
     torch_xla.sync(wait=True)
