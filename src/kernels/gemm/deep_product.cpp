@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kChunkDepth = 256;
 constexpr int64_t kMostRows = 192;
 constexpr int64_t kPanelWidth = int64_t{kTileVectors} * kLanes;
-constexpr int64_t kStripColumns = 128;
+constexpr int64_t kStripColumns = 256;
 // Narrower blocks would spend too much of their time packing A again.
 constexpr int64_t kLeastBlockColumns = 256;
 
