@@ -38,7 +38,7 @@ std::vector<at::Tensor> record_collective(at::TensorList tensors, at::IntArrayRe
                         scale,
                         static_cast<int>(source),
                         {targets.begin(), targets.end()}};
-  const bool keeps_places =
+  const bool keeps_positions =
       call.kind == Collective::Kind::kReduce || call.kind == Collective::Kind::kBroadcast;
   Device& device = device_of(tensors[0].storage());
   const std::shared_ptr<Communicator> communicator = device.communicator();
@@ -51,7 +51,8 @@ std::vector<at::Tensor> record_collective(at::TensorList tensors, at::IntArrayRe
     for (const int64_t length : bucket_lengths) {
       Values bucket;
       while (std::ssize(bucket) < length) bucket.push_back(read_tensor(trace, *next++));
-      const auto [token, transfer] = trace.start(communicator->prepare(call), bucket, keeps_places);
+      const auto [token, transfer] =
+          trace.start(communicator->prepare(call), bucket, keeps_positions);
       awaited[0] = token;
       awaited.push_back(transfer);
     }
@@ -62,7 +63,7 @@ std::vector<at::Tensor> record_collective(at::TensorList tensors, at::IntArrayRe
         Type type{from_torch(input.scalar_type()), Dims(input.sizes())};
         if (call.kind == Collective::Kind::kGather)
           type.shape.insert(type.shape.begin(), std::ssize(members));
-        results.push_back(receive(trace, {index, type, keeps_places}, ended, awaited[bucket + 1],
+        results.push_back(receive(trace, {index, type, keeps_positions}, ended, awaited[bucket + 1],
                                   input.device().index()));
       }
     }

@@ -88,14 +88,20 @@ StepKernel build_product(const Step& step, const StepParts& parts, const Site& s
 
 }  // namespace
 
+StepLoop build_loop(const Plan& plan, const Step& step) {
+  LoopDescription described = describe_loop(plan, step.nodes, step.writes, step.overwrites);
+  described.spec.threads = plan.target.threads;
+  return {std::move(described.operands), chosen_kernels().loop(described.spec),
+          product(described.spec.shape)};
+}
+
 StepKernel build_step(const Plan& plan, const Step& step) {
   const StepParts parts(plan.graph, step);
   if (!parts.core) {
-    LoopDescription loop = describe_loop(plan, parts.loop, step.writes, step.overwrites);
-    loop.spec.threads = plan.target.threads;
-    return {std::move(loop.operands),
-            [built = std::shared_ptr(chosen_kernels().loop(loop.spec))](
-                Addresses at, Workers& workers) { built->run(at, workers); }};
+    StepLoop built = build_loop(plan, step);
+    return {
+        std::move(built.operands),
+        [loop = std::move(built.loop)](Addresses at, Workers& workers) { loop->run(at, workers); }};
   }
   const Site site{plan, *parts.core};
   const auto inputs = plan.graph.inputs(site.node);

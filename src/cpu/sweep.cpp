@@ -2,7 +2,6 @@
 
 #include <unordered_set>
 
-#include "cpu/loop_builder.h"
 #include "cpu/step_parts.h"
 #include "graph/ops/sources.h"
 
@@ -115,20 +114,18 @@ StepKernel build_sweep(const Plan& plan, std::span<const Step> steps) {
   std::vector<ValueId> operands;
   int64_t in_task = kLeastTaskElements;
   for (const Step& step : steps) {
-    LoopDescription described = describe_loop(plan, step.nodes, step.writes, step.overwrites);
-    described.spec.threads = plan.target.threads;
-    const std::shared_ptr loop = chosen_kernels().loop(described.spec);
+    const auto [own_operands, loop, elements] = build_loop(plan, step);
     for (int64_t block = 0; block < loop->block_count(); ++block) {
       if (in_task >= kLeastTaskElements) {
         sweep.first_blocks.push_back(sweep.blocks.size());
         in_task = 0;
       }
-      in_task += product(described.spec.shape) / loop->block_count();
+      in_task += elements / loop->block_count();
       sweep.blocks.push_back({sweep.members.size(), block});
     }
     sweep.members.push_back({loop, std::ssize(operands), sweep.partial_count});
     sweep.partial_count += loop->partial_count();
-    operands.insert(operands.end(), described.operands.begin(), described.operands.end());
+    operands.insert(operands.end(), own_operands.begin(), own_operands.end());
   }
   sweep.first_blocks.push_back(sweep.blocks.size());
   return {std::move(operands), std::move(sweep)};

@@ -17,9 +17,9 @@ struct StartTransfer {
   static constexpr std::string_view kName = "start_transfer";
   static constexpr Trait kTraits = kStarts;
   static constexpr size_t kFirstTensor = 2;
-  bool keeps_places;  // Whether each element comes back where it was, so that any layout serves.
+  bool keeps_positions;  // Whether each element comes back where it was, so that any layout serves.
 
-  auto attrs() const { return std::tie(keeps_places); }
+  auto attrs() const { return std::tie(keeps_positions); }
   static std::string label() { return std::string(kName); }
   static Type infer(InputTypes /*any*/) { return {DType::kI64}; }
 
@@ -48,9 +48,9 @@ struct Received {
   static constexpr Trait kTraits = kNoTraits;
   int64_t index;
   Type type;
-  bool keeps_places;
+  bool keeps_positions;
 
-  auto attrs() const { return std::tie(index, type, keeps_places); }
+  auto attrs() const { return std::tie(index, type, keeps_positions); }
   std::string label() const { return text("received {}", index); }
   Type infer(InputTypes /*any*/) const { return type; }
 

@@ -52,12 +52,12 @@ void Trace::assign(Contents& contents, BufferPtr buffer) {
 }
 
 std::pair<Value, Value> Trace::start(std::shared_ptr<Transfer> transfer,
-                                     std::span<const Value> tensors, bool keeps_places) {
+                                     std::span<const Value> tensors, bool keeps_positions) {
   const Value address =
       scalar(DType::kI64, Element::of(reinterpret_cast<uintptr_t>(transfer.get())));
   Values inputs{transfers_.empty() ? address : read(last_token_), address};
   inputs.append(tensors.begin(), tensors.end());
-  const Value token = emit(graph_, StartTransfer{keeps_places}, inputs);
+  const Value token = emit(graph_, StartTransfer{keeps_positions}, inputs);
   write(last_token_, token);
   transfers_.push_back(std::move(transfer));
   return {token, address};

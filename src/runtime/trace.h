@@ -31,7 +31,7 @@ class Trace {
 
   // Records the start of a collective, and gives its token and the scalar that names it.
   std::pair<Value, Value> start(std::shared_ptr<Transfer> transfer, std::span<const Value> tensors,
-                                bool keeps_places);
+                                bool keeps_positions);
   size_t transfer_count() const { return transfers_.size(); }
 
   // The nodes added from now on belong to this thread's current op.

@@ -7,7 +7,7 @@
 namespace markstep {
 namespace {
 
-std::atomic<bool> keeps_places = false;
+std::atomic<bool> keeps_positions = false;
 std::string (*locator)() = nullptr;
 thread_local PlacePtr own_place;
 thread_local std::vector<std::shared_ptr<Scope::State>> own_scopes;
@@ -18,8 +18,8 @@ void forget_ended_scopes() {
 
 }  // namespace
 
-bool wants_places() { return is_capturing() || keeps_places.load(std::memory_order_relaxed); }
-void keep_places(bool always) { keeps_places = always; }
+bool wants_places() { return is_capturing() || keeps_positions.load(std::memory_order_relaxed); }
+void keep_places(bool always) { keeps_positions = always; }
 void set_locator(std::string (*locate)()) { locator = locate; }
 
 PlacePtr place_here(std::string op) {

@@ -33,17 +33,24 @@ Value lerp(Value start, Value end, Value weight) {
   return mul_add(where(is_near, weight, weight - 1), end - start, where(is_near, start, end));
 }
 
-Outcome lerp_by_number_(Call& call, const Floats& start, const Floats& end, const Number& weight) {
-  if (start.shape() != end.shape() || !start.is_writable() || !start.is_apart_from(end) ||
-      !weight.fits(DType::kF32)) {
+template <bool kInPlace>
+Outcome lerp_by_number(Call& call, const Floats& start, const Floats& end, const Number& weight) {
+  const bool has_plain_result = kInPlace ? start.is_writable() && start.is_apart_from(end)
+                                         : start.is_contiguous() && end.is_contiguous();
+  if (start.shape() != end.shape() || !has_plain_result || !weight.fits(DType::kF32))
     return kDecline;
-  }
   const auto share = static_cast<float>(weight.real);
   const bool is_near = std::abs(share) < 0.5F;
   const Value from = start.value(), to = end.value();
   const Value nearer =
       where(call.scalar({DType::kBool, is_near ? 1.0 : 0.0}, DType::kBool), from, to);
-  return give(start.write(mul_add(call.scalar(is_near ? share : share - 1), to - from, nearer)));
+  const Value result = mul_add(call.scalar(is_near ? share : share - 1), to - from, nearer);
+  return kInPlace ? give(start.write(result)) : give(contiguous(result));
+}
+
+Outcome power_of_number(Call& call, const Number& base, const Floats& exponent) {
+  if (!base.fits(DType::kF32)) return kDecline;
+  return give(contiguous(pow(call.scalar(base, DType::kF32), exponent.value())));
 }
 
 void add_comparisons(Lowerings& ops) {
@@ -78,6 +85,7 @@ void add_functions(Lowerings& ops) {
   add_pointwise(ops, {"cos"}, kAnyAsFloats, cos);
   add_pointwise(ops, {"floor"}, kFloats, floor);
   add_pointwise(ops, {"pow.Tensor_Scalar"}, kFloats, power);
+  ops.add("pow.Scalar", power_of_number);
 }
 
 }  // namespace
@@ -115,7 +123,8 @@ void add_arithmetic(Lowerings& ops) {
     return x + scale.value * a / b;
   });
   add_pointwise(ops, {"lerp.Tensor"}, kFloats, lerp);
-  ops.add("lerp_.Scalar", lerp_by_number_);
+  ops.add("lerp.Scalar", lerp_by_number<false>);
+  ops.add("lerp_.Scalar", lerp_by_number<true>);
   add_comparisons(ops);
   add_functions(ops);
 }

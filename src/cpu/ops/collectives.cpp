@@ -7,14 +7,14 @@ namespace markstep::cpu {
 namespace {
 
 // All replicas must agree on it, so it follows from the shape alone. It is that of filters.
-Layout travelling_layout(const Dims& shape, bool keeps_places) {
-  return keeps_places && shape.rank() == 4 ? Layout::channels_last(shape) : Layout{};
+Layout travelling_layout(const Dims& shape, bool keeps_positions) {
+  return keeps_positions && shape.rank() == 4 ? Layout::channels_last(shape) : Layout{};
 }
 
 struct Starting {
   static Layout arrange(const StartTransfer& op, Arrangement& node) {
     for (size_t input = StartTransfer::kFirstTensor; input < node.input_count(); ++input)
-      node.require(input, travelling_layout(node.type(input).shape, op.keeps_places));
+      node.require(input, travelling_layout(node.type(input).shape, op.keeps_positions));
     return {};
   }
 
@@ -22,7 +22,7 @@ struct Starting {
     std::vector<Type> types;
     for (size_t input = StartTransfer::kFirstTensor; input < site.input_count(); ++input) {
       const Type& type = site.type(input);
-      types.push_back({type.dtype, type.shape, travelling_layout(type.shape, op.keeps_places)});
+      types.push_back({type.dtype, type.shape, travelling_layout(type.shape, op.keeps_positions)});
     }
     return [types](kernels::Addresses at, Workers& /*workers*/) { StartTransfer::run(types, at); };
   }
@@ -39,7 +39,7 @@ struct Awaiting {
 
 struct Receiving {
   static Layout arrange(const Received& op, Arrangement& /*node*/) {
-    return travelling_layout(op.type.shape, op.keeps_places);
+    return travelling_layout(op.type.shape, op.keeps_positions);
   }
 
   static Kernel kernel(const Received& op, const Site& /*site*/) {
