@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -13,19 +13,30 @@ from torch.utils._pytree import tree_leaves
 HostPart = Callable[..., tuple[list[torch.Tensor], tuple[Any, ...], Callable[[Any], Any]]]
 
 
-def split_off_host(
-    graph: fx.GraphModule, args: Sequence[Any]
-) -> tuple[HostPart, Callable[..., Any]] | None:
-    """The two parts, or `None` for a graph that cannot be replayed."""
+class Parts(NamedTuple):
+    on_host: HostPart
+    on_device: Callable[..., Any]
+    written: list[int]  # The places of the tensors that the device's part writes to.
+
+
+def split_off_host(graph: fx.GraphModule, args: Sequence[Any]) -> Parts | None:
+    """`None` for a graph that cannot be replayed."""
     *nodes, output = graph.graph.nodes
     results = output.args[0]
     devices = {arg.device for arg in args if torch.is_tensor(arg)} - {torch.device("cpu")}
-    if len(devices) != 1 or not isinstance(results, list | tuple) or not all(map(_is_pure, nodes)):
+    can_split = all(_is_pure(node) or _is_write(node) for node in nodes)
+    if len(devices) != 1 or not isinstance(results, list | tuple) or not can_split:
         return None
     (device,) = devices
     given = dict(zip(graph.graph.find_nodes(op="placeholder"), args, strict=True))
     given |= {n: operator.attrgetter(n.target)(graph) for n in nodes if n.op == "get_attr"}
     values = {node: given.get(node, node.meta.get("val")) for node in nodes}
+
+    # Writes to the host's tensors come last, when the device has taken their old values.
+    writes = [node for node in nodes if _is_write(node)]
+    late = [node for node in writes if not _is_on(device, values[node.args[0]])]
+    nodes = [node for node in nodes if node not in late]
+    own_count, results = len(results), [*results, *(node.args[1] for node in late)]
 
     # The device's part is all that makes a tensor there, or uses what does.
     on_device: dict[fx.Node, None] = {}
@@ -41,6 +52,7 @@ def split_off_host(
     if (
         device.type != "xla"
         or not tensors
+        or any(node.users for node in late)
         or not all(isinstance(values[n], is_number) for n in numbers)
         or any(torch.is_tensor(values[n]) and not _is_on(device, values[n]) for n in made)
     ):
@@ -52,6 +64,7 @@ def split_off_host(
     on_host = _function(graph, arguments, host_nodes, (tensors, tuple(numbers), kept))
     uploads = [place for place, node in enumerate(tensors) if not _is_on(device, values[node])]
     places = [place for place, each in enumerate(results) if each in made]
+    late_targets = [arguments.index(node.args[0]) for node in late]
 
     def run_host(*given: Any) -> tuple[list[torch.Tensor], tuple[Any, ...], Callable[[Any], Any]]:
         operands, settings, all_results = on_host(*given)
@@ -61,11 +74,20 @@ def split_off_host(
         def finish(computed: Sequence[Any]) -> Any:
             for place, value in zip(places, computed, strict=True):
                 all_results[place] = value
+            for target in late_targets:
+                given[target].copy_(all_results.pop(own_count))
             return all_results
 
         return operands, settings, finish
 
-    return run_host, _function(graph, [*tensors, *numbers], on_device, made)
+    written = [tensors.index(node.args[0]) for node in writes if node not in late]
+    return Parts(run_host, _function(graph, [*tensors, *numbers], on_device, made), written)
+
+
+def _is_write(node: fx.Node) -> bool:
+    """Whether it is how a graph ends that changes one of its arguments."""
+    target = node.args[0] if node.target is torch.ops.aten.copy_.default else None
+    return isinstance(target, fx.Node) and target.op == "placeholder"
 
 
 def _is_pure(node: fx.Node) -> bool:

@@ -1,5 +1,5 @@
-// Lets `torch.compile`'s graphs run without their ops being called. A function that changes none of
-// its arguments is run once on stand-ins, and what it recorded is added to later steps as it is.
+// Lets `torch.compile`'s graphs run without their ops being called. A function is run once on
+// stand-ins for its arguments, and what it recorded is added to later steps as it is.
 // The steps stay whole, so forward, backward and the update still fuse into one cached program.
 #include <torch/library.h>
 
@@ -72,17 +72,19 @@ class Recording {
     return arguments_.on(stand_ins_);
   }
 
-  // Returns the results, with views of stand-ins turned into views of the arguments.
+  // Returns the results, with views of stand-ins turned into views of the arguments. It leaves
+  // the arguments as they were, whatever was written to their stand-ins.
   TensorVector end(at::TensorList results) {
     std::vector<c10::Storage> storages = std::move(stand_ins_);
     results_ = {results, storages};
     device_of(real_[0]).record([&](Trace& trace) {
       std::vector<ValueId> values;
-      for (const c10::Storage& made : std::span(storages).subspan(real_.size())) {
-        if (made.device() != real_[0].device()) return;
-        const Contents& contents = *storage_ref(made).contents;
+      for (size_t place = 0; place < storages.size(); ++place) {
+        if (storages[place].device() != real_[0].device()) return;
+        const Contents& contents = *storage_ref(storages[place]).contents;
         if (contents.buffer) return;
-        is_written_.push_back(contents.pending != kNoValue);
+        const ValueId before = place < real_.size() ? parameters_[place] : kNoValue;
+        is_written_.push_back(contents.pending != kNoValue && contents.pending != before);
         if (is_written_.back()) values.push_back(contents.pending);
       }
       if (trace.number() == trace_number_ && trace.transfer_count() == transfer_count_)
@@ -117,11 +119,13 @@ class Recording {
       }
       const std::vector<Value> values = excerpt_->replay(trace, parameters, keys);
       const Value* value = values.data();
-      for (const bool is_written : is_written_) {
-        storages.push_back(new_storage(device_index_, results_.storage_bytes[storages.size()]));
-        if (is_written) trace.write(*storage_ref(storages.back()).contents, *value++);
+      for (size_t place = 0; place < is_written_.size(); ++place) {
+        if (place == storages.size())
+          storages.push_back(new_storage(device_index_, results_.storage_bytes[place]));
+        if (is_written_[place]) trace.write(*storage_ref(storages[place]).contents, *value++);
       }
     });
+    publish_shared_storages();
     replays.add();
     return results_.on(storages);
   }
@@ -129,7 +133,7 @@ class Recording {
  private:
   int device_index_ = 0;
   Placement arguments_, results_;
-  std::vector<bool> is_written_;  // Of each new storage.
+  std::vector<bool> is_written_;  // Of each argument's storage, and then each new one.
   std::optional<Excerpt> excerpt_;
 
   // Between `begin` and `end`.

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._dynamo.backends import torchxla
 
 from torch_xla._fx_split import split_off_host
 
@@ -16,14 +17,17 @@ _MOST_RECORDINGS = 32
 # An op on PyTorch's own kernel shows its result types at its first call, which spoils a recording.
 _MOST_ATTEMPTS = 3
 
+# Later graphs then hold their own writes to their arguments, and a replay makes them. Otherwise
+# PyTorch copies each result back from Python, which is a large share of an optimizer's step.
+torchxla.openxla.kwargs["keep_inference_input_mutations"] = True  # type: ignore[attr-defined, unused-ignore]
+
 
 def extract_compiled_graph(graph: fx.GraphModule, args: Sequence[Any]) -> Callable[..., Any]:
     """Returns a function that does what `graph` does, and soon calls none of its device ops."""
     parts = split_off_host(graph, args)
     if parts is None:
         return graph
-    on_host, on_device = parts
-    replayer = _Replayer(on_device)
+    on_host, replayer = parts.on_host, _Replayer(parts.on_device, parts.written)
 
     def run(*given: Any) -> Any:
         tensors, numbers, finish = on_host(*given)
@@ -46,8 +50,9 @@ class _Recording:
 
 
 class _Replayer:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], written: list[int]) -> None:
         self._function = function
+        self._written = written
         self._replay = torch.ops.markstep._replay.default
         self._recordings: list[_Recording] = []  # The most recent first.
         self._failures = 0  # In a row.
@@ -68,6 +73,8 @@ class _Replayer:
         constants = {i: each for i, each in enumerate(results) if not torch.is_tensor(each)}
         made = [each for each in results if torch.is_tensor(each)]
         can_replay, made = torch.ops.markstep._end_recording(handle, made)
+        for place in self._written:
+            tensors[place].copy_(stand_ins[place])
         recording = _Recording(handle, numbers, constants)
         if can_replay:
             self._recordings = [recording, *self._recordings[: _MOST_RECORDINGS - 1]]

@@ -10,6 +10,7 @@ import torch_xla
 import torch_xla.debug.metrics as met
 from eager_check import assert_same, samples
 from torch_xla.experimental import eager_mode_context, is_eager_mode
+from torch_xla.utils import dlpack
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +86,38 @@ def test_training_gives_eagers_weights_and_stops_recording(device, sizes):
     assert_same(train(model, device, sizes, openxla), want, 1e-4, strides=False)
     assert met.counter_value("DynamoReplay") == 3
     assert met.counter_value("xla::convolution") is None
+
+
+def test_a_replay_writes_to_its_arguments_on_the_device_and_on_the_host(device):
+    def change(row, whole, count, total):
+        scaled = row * count
+        row.add_(whole[0].flip(0))
+        count.add_(1)
+        total.copy_(scaled.sum())
+        return scaled, row
+
+    def run(place, function):
+        table, other = torch.arange(12.0).view(3, 4).to(place), torch.ones(2, 4).to(place)
+        count, total, results = torch.tensor(2.0), torch.zeros(()).to(place), []
+        for _ in range(6):
+            met.clear_counters()
+            results += function(table[1], other, count, total)
+        assert count == 8
+        return table, total, results
+
+    openxla(torch.neg)(torch.ones(1).to(device))  # The first graph of a process is different.
+    want = run("cpu", change)
+    got = run(device, openxla(change))
+    assert (met.counter_value("DynamoReplay"), met.counter_value("xla::copy_")) == (1, None)
+    assert_same(got, want)
+
+
+def test_a_replay_that_writes_shared_memory_shows_it_to_the_host(device):
+    host = torch.zeros(3)
+    shared, compiled = dlpack.from_dlpack(host), openxla(lambda x: x.add_(1).sum())
+    for turn in range(1, 6):
+        compiled(shared)
+        assert host.tolist() == [turn] * 3
 
 
 def test_each_replay_draws_new_numbers_from_the_stream(device):

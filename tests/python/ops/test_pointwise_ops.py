@@ -85,7 +85,7 @@ CASES = [
     Case("silu-saturated", F.silu, [(33,)], values=(-200, 200)),
     Case("lerp", torch.lerp, [(40,), (40,), (40,)]),
     Case("lerp-by-number", lambda a, b: a.lerp(b, 0.7), [IMAGE, IMAGE]),
-    Case("power-of-number", lambda x: (0.9 ** x.mT, 1 ** (x / 0), 2 ** x.sum().tanh()), [IMAGE]),
+    Case("power-of-number", lambda x: (0.9**x.mT, 1 ** (x / 0), 2 ** x.sum().tanh()), [IMAGE]),
     Case("lerp-near", lambda a, b: a.clone().lerp_(b, 0.1), [IMAGE, IMAGE]),
     Case("lerp-far", lambda a, b: a.clone().lerp_(b, 0.9), [IMAGE, IMAGE]),
     Case("in-place", lambda a, b: a.clone().mul_(b).add_(b, alpha=3).relu_(), [IMAGE, (7,)]),
