@@ -9,6 +9,9 @@ namespace markstep::kernels {
 namespace {
 
 constexpr int64_t kBlockRows = 96;
+// A B beyond L2 should not be written out packed for the sake of a few blocks. So these rows are
+// one block, whose tasks each pack their own columns.
+constexpr int64_t kMostRowsOfOneBlock = 512, kLeastUncachedElements = int64_t{256} << 10;
 
 StridedMatrix b_of(const MatmulSpec& spec, const float* b, int64_t batch) {
   return {b + batch * spec.b_strides[0], spec.b_strides[1], spec.b_strides[2]};
@@ -26,7 +29,10 @@ class RowMatmul final : public RowProduct {
                                     (2 * spec.threads);
     const int64_t most = std::min(std::clamp(for_a_task, least, 16 * kBlockRows),
                                   std::max({for_all_threads, for_a_task, int64_t{kTileRows}}));
-    block_rows_ = even_part(spec.rows, most, kTileRows);
+    const bool is_one_block = spec.rows <= kMostRowsOfOneBlock &&
+                              spec.columns * spec.depth >= kLeastUncachedElements &&
+                              spec.columns >= 4 * spec.threads * panel_width(spec.columns);
+    block_rows_ = is_one_block ? spec.rows : even_part(spec.rows, most, kTileRows);
     blocks_each_ = ceil_div(spec.rows, block_rows_);
     Sizes row_edges;
     for (int64_t block = 0; block <= spec.batch * blocks_each_; ++block) {

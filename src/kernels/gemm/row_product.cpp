@@ -74,6 +74,9 @@ void RowProduct::run(const ProductOperands& operands, Workers& workers) const {
                      pack_panels(0, std::span(panels_).subspan(first, last - first), shared);
                    });
   }
+  const Rows left = operands.a.prologue && blocks_.row_count() == 1 && blocks_.column_count() > 1
+                        ? computed_once(operands.a, workers)
+                        : operands.a;
   workers.run(blocks_.count(), [&](int64_t block, Scratch& scratch) {
     const int64_t row_block = block / blocks_.column_count();
     const int64_t* first = &first_panels_[block % blocks_.column_count()];
@@ -85,10 +88,25 @@ void RowProduct::run(const ProductOperands& operands, Workers& workers) const {
       pack_panels(row_block, panels, packed);
     }
     const BlockRows rows = rows_of(row_block, scratch);
-    const float* a = operands.a.fetch(rows.first_read, rows.last_read, shape_.a_width, scratch);
+    const float* a = left.fetch(rows.first_read, rows.last_read, shape_.a_width, scratch);
     multiply(a, rows, panels, packed, operands.result, scratch);
     if (operands.epilogue) operands.epilogue(block, scratch);
   });
+}
+
+// For a prologue that every task would otherwise run on the same rows.
+Rows RowProduct::computed_once(const Rows& a, Workers& workers) const {
+  const BlockRows rows = rows_of(0, workers.scratch());
+  const int64_t count = rows.last_read - rows.first_read, width = shape_.a_width;
+  if (count == 0) return a;
+  auto* data = workers.scratch().take<float>(count * width);
+  const Sizes parts =
+      even_edges(count, tasks_for(count * width, kLeastTaskElements, workers.count()));
+  workers.run(std::ssize(parts) - 1, [&](int64_t part, Scratch& scratch) {
+    a.copy(rows.first_read + parts[part], rows.first_read + parts[part + 1], width,
+           data + parts[part] * width, scratch);
+  });
+  return {data - rows.first_read * width};
 }
 
 void RowProduct::run_part(const float* a, const float* b, float* result, const BlockRows& rows,

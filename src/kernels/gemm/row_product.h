@@ -52,6 +52,7 @@ class RowProduct : public Product {
     int64_t group, first_column, columns, offset;
   };
 
+  Rows computed_once(const Rows& a, Workers& workers) const;
   void multiply(const float* a, const BlockRows& rows, std::span<const Panel> panels,
                 const float* packed, float* result, Scratch& scratch) const;
 

@@ -39,18 +39,26 @@ void dot_columns(const MatmulSpec& spec, const float* a, const float* b, float* 
   });
 }
 
-// B's rows are its lines: adds `kDepth` of them, each times an element of A, to one row.
-template <int kDepth>
-void add_lines(const float* a, const float* b, int64_t b_stride, float* c, int64_t columns) {
-  Vec factors[kDepth];
-  unrolled<kDepth>([&](auto k) MS_INLINE { factors[k] = splat(a[k]); });
+// B's rows are its lines: adds `kDepth` of them, each times an element of A, to each row.
+template <int kRows, int kDepth>
+void add_lines(const MatmulSpec& spec, const float* a, const float* b, float* c, int64_t columns) {
+  const int64_t b_stride = spec.b_strides[1], c_stride = spec.columns;
+  Vec factors[kRows][kDepth];
+  unrolled<kRows>([&](auto i) MS_INLINE {
+    unrolled<kDepth>([&](auto k)
+                         MS_INLINE { factors[i][k] = splat(a[i * spec.a_strides[1] + k]); });
+  });
   for_each_vector(columns, [&](int64_t at, int64_t lanes) MS_INLINE {
-    Vec sum = load(c + at, lanes);
+    Vec lines[kDepth];
     unrolled<kDepth>([&](auto k) MS_INLINE {
       __builtin_prefetch(b + (k + kDepth) * b_stride + at);
-      sum += factors[k] * load(b + k * b_stride + at, lanes);
+      lines[k] = load(b + k * b_stride + at, lanes);
     });
-    store(c + at, sum, lanes);
+    unrolled<kRows>([&](auto i) MS_INLINE {
+      Vec sum = load(c + i * c_stride + at, lanes);
+      unrolled<kDepth>([&](auto k) MS_INLINE { sum += factors[i][k] * lines[k]; });
+      store(c + i * c_stride + at, sum, lanes);
+    });
   });
 }
 
@@ -84,15 +92,21 @@ class SkinnyProduct final : public Product {
   }
 
  private:
+  // Calls `body(count, first)`, with the count as a constant.
+  template <class Body>
+  void for_each_group_of_rows(Body body) const {
+    for (int64_t row = 0; row < spec_.rows; row += kRowsAtOnce) {
+      with_constant<kRowsAtOnce>(std::min<int64_t>(kRowsAtOnce, spec_.rows - row),
+                                 [&](auto rows) { body(rows, row); });
+    }
+  }
+
   void by_columns(const float* a, const float* b, float* c, int64_t first, int64_t last) const {
     for (; first < last; first += kColumnsAtOnce) {
-      for (int64_t row = 0; row < spec_.rows; row += kRowsAtOnce) {
-        with_constant<kRowsAtOnce>(std::min<int64_t>(kRowsAtOnce, spec_.rows - row),
-                                   [&](auto rows) {
-                                     dot_columns<rows()>(spec_, a + row * spec_.a_strides[1], b,
-                                                         c + row * spec_.columns, first, last);
-                                   });
-      }
+      for_each_group_of_rows([&](auto rows, int64_t row) {
+        dot_columns<rows()>(spec_, a + row * spec_.a_strides[1], b, c + row * spec_.columns, first,
+                            last);
+      });
     }
   }
 
@@ -107,11 +121,11 @@ class SkinnyProduct final : public Product {
         std::fill_n(c + row * spec_.columns, columns, 0.0F);
       for (int64_t at = depths_[task % parts], count = 0; at < end; at += count) {
         count = at + kDepthAtOnce <= end ? kDepthAtOnce : 1;
-        const auto add = count == 1 ? add_lines<1> : add_lines<kDepthAtOnce>;
-        for (int64_t row = 0; row < spec_.rows; ++row) {
-          add(a + row * spec_.a_strides[1] + at, b + at * stride + first, stride,
+        for_each_group_of_rows([&](auto rows, int64_t row) {
+          const auto add = count == 1 ? add_lines<rows(), 1> : add_lines<rows(), kDepthAtOnce>;
+          add(spec_, a + row * spec_.a_strides[1] + at, b + at * stride + first,
               c + row * spec_.columns, columns);
-        }
+        });
       }
     });
     sums.add_up(workers);

@@ -55,6 +55,10 @@ TEST_P(Matmuls, InManyBlocksAndChunks) {
   }
 }
 
+TEST_P(Matmuls, OneBlockOfRowsByAMatrixBeyondTheCache) {
+  for (const bool b_turned : {false, true}) check_matmul(1, 101, 1100, 241, false, b_turned);
+}
+
 TEST_P(Matmuls, FewRowsByALargeMatrix) {
   for (int64_t rows = 1; rows <= 8; ++rows) {
     for (const bool b_turned : {false, true})
