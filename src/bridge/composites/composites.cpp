@@ -56,6 +56,7 @@ TensorList gradients_by_autograd(const TensorList& outputs, const TensorList& sl
 void register_composites(torch::Library& device, torch::Library& autograd) {
   for (torch::Library* library : {&device, &autograd}) {
     register_attention(*library);
+    register_group_norm(*library);
     register_recurrent_layers(*library);
   }
   register_packing(autograd);

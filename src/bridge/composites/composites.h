@@ -31,6 +31,7 @@ TensorList gradients_by_autograd(const TensorList& outputs, const TensorList& sl
 void register_arange(torch::Library& device);
 void register_attention(torch::Library& library);
 void register_dropout(torch::Library& device);
+void register_group_norm(torch::Library& library);
 void register_packing(torch::Library& library);
 void register_recurrent_layers(torch::Library& library);
 
