@@ -52,6 +52,7 @@ void add_losses(Lowerings& ops);
 void add_matmul(Lowerings& ops);
 void add_movement(Lowerings& ops);
 void add_normalization(Lowerings& ops);
+void add_optimizers(Lowerings& ops);
 void add_pooling(Lowerings& ops);
 void add_random(Lowerings& ops);
 void add_reductions(Lowerings& ops);

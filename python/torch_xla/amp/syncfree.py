@@ -17,8 +17,8 @@ class _Skippable(torch.optim.Optimizer):
             return super().step(closure)
         if found_inf.numel() != 1:
             raise ValueError(f"found_inf must have one element, not {found_inf.numel()}")
-        # PyTorch's fused kernels look for the flag here.
-        self.found_inf = found_inf.to(torch.float32)
+        # PyTorch's fused kernels look for the flag here, and skip only for exactly 1.
+        self.found_inf = (found_inf != 0).to(torch.float32)
         try:
             self._prepare_to_skip()
             return super().step(closure)
