@@ -21,7 +21,7 @@ def main():
     figure, axes = plt.subplots(figsize=(7, 2.8), layout="constrained")
     axes.bar_label(axes.barh(names, ratios, color="#2a6f97"), fmt="%.1fx", padding=3)
     axes.axvline(1, color="black", linewidth=0.8, linestyle=":")
-    axes.set_xlabel("Training speed over the best of eager, eager channels-last and torch.compile")
+    axes.set_xlabel("Training speed over the best of eager, channels-last and torch.compile")
     axes.margins(x=0.08)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
