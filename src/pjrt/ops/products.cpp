@@ -52,11 +52,17 @@ Hlo lower_convolution(const Convolution& op, const Site& site) {
 // The mirrored filter slides over the gradient, whose pixels are spaced by the stride.
 Hlo image_grad(const Filtering& how, const Hlo& gradient, const Hlo& filter, const Type& image) {
   Sliding sliding{.axes = "[b, f, 0, 1]x[i, o, 0, 1]->[b, f, 0, 1]", .feature_groups = how.groups};
+  Type computed = image;
   for (const int64_t axis : {2, 3}) {
     const Window& window = window_along(how, axis);
     sliding.add_axis(gradient.shape[axis], window.stride,
                      {window.size, 1, window.span() - 1 - window.padding, window.dilation},
                      image.shape[axis]);
+    // XLA takes an unpadded window of two over spaced pixels for an axis of groups, and aborts.
+    if (window.span() == 2 && sliding.before.back() == 0 && sliding.after.back() == 0) {
+      ++sliding.after.back();
+      ++computed.shape[axis];
+    }
   }
   const int64_t each = filter.shape[0] / how.groups, rows = how.rows.size,
                 columns = how.columns.size;
@@ -65,7 +71,8 @@ Hlo image_grad(const Filtering& how, const Hlo& gradient, const Hlo& filter, con
     const Hlo by_group = reshape(filter, {how.groups, each, filter.shape[1], rows, columns});
     regrouped = reshape(permute(by_group, {1, 0, 2, 3, 4}), {each, image.shape[1], rows, columns});
   }
-  return sliding.over(gradient, reverse(regrouped, {2, 3}), image);
+  const Hlo whole = sliding.over(gradient, reverse(regrouped, {2, 3}), computed);
+  return narrow(narrow(whole, 2, 0, image.shape[2]), 3, 0, image.shape[3]);
 }
 
 // The gradient slides over the image, and the samples are what is summed.

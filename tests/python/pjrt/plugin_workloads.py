@@ -10,7 +10,7 @@ import torchvision
 
 import torch_xla
 import torch_xla.debug.metrics as met
-from eager_check import samples
+from eager_check import check_program, samples
 from markstep._bench import workloads
 
 sys.path.append(str(Path(__file__).parents[1] / "conformance"))
@@ -31,6 +31,16 @@ def test_random_programs_agree_with_eager(first):
 @pytest.mark.parametrize("seed", range(20))
 def test_random_networks_agree_with_eager(seed):
     assert not check_network(seed)
+
+
+@pytest.mark.parametrize(("stride", "step"), [(2, 1), (1, 2)])
+def test_a_window_of_two_over_a_spaced_gradient(stride, step):
+    def program(device, _sync):
+        image = torch.randn(5, 5, 2, 40).to(device).requires_grad_()
+        result = F.conv2d(image, torch.randn(8, 5, 5, 2).to(device), stride=stride, padding=(2, 1))
+        return torch.autograd.grad(result[..., ::step].square().sum(), image)
+
+    check_program(program)
 
 
 def first_step(name, image_size, device):
