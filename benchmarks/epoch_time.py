@@ -21,7 +21,7 @@ def run_eager_script(folder, workers):
     import torch
     from torchvision import datasets, transforms
 
-    from markstep._data import detect
+    from markstep._datasets import detect
     from markstep._models.classifiers import mnist_net
 
     train = detect.read_dataset(folder).train

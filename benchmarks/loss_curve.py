@@ -14,7 +14,7 @@ import torchvision
 from torch.nn import functional
 
 import torch_xla
-from markstep._data import detect
+from markstep._datasets import detect
 
 BATCH_SIZE = 128
 STRETCHES = 8

@@ -2,7 +2,8 @@
 
 Several frameworks move to the `xla` device as soon as they can import `torch_xla`, ahead of a GPU.
 They decide before any of our code would run, so `markstep.pth` installs this when Python starts.
-It therefore imports nothing that is slow, and acts only when one of them is imported.
+It therefore imports nothing that is slow, not even markstep's table of environment variables, and
+acts only when one of them is imported.
 """
 
 import os
@@ -31,7 +32,7 @@ def probing_framework() -> str | None:
     while frame.f_back is not None:
         frame = frame.f_back
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if "importlib" not in package and package not in ("torch_xla", __name__):
+        if "importlib" not in package and package not in ("torch_xla", "markstep", __name__):
             return package if package in _FRAMEWORKS else None
     return None
 
@@ -54,7 +55,7 @@ class _Watcher:
 
 
 def _should_keep_gpu() -> bool:
-    has_asked = "torch_xla" in sys.modules or os.environ.get("PJRT_DEVICE")
+    has_asked = sys.modules.keys() & {"torch_xla", "markstep._api"} or os.environ.get("PJRT_DEVICE")
     return not has_asked and _sees_gpu()
 
 

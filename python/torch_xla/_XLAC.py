@@ -5,20 +5,23 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from torch_xla import _devices, _metrics_report, _refused, _step, backends
-from torch_xla._devices import DeviceLike
-from torch_xla._native import engine
-from torch_xla._profiler.graph_dot import to_dot
+from markstep._profiler.graph_dot import to_dot
+from markstep._runtime import metrics_report, step
+from markstep._runtime.devices import DeviceLike, index_of, real_devices, xla_real_devices
+from markstep._runtime.devices import device as _device
+from markstep._runtime.native import engine
+from markstep._runtime.precision import set_precision
+from torch_xla import _refused
 from torch_xla.debug import metrics
 
-_xla_metrics_report = _metrics_report.full_report
+_xla_metrics_report = metrics_report.full_report
 _xla_counter_value = metrics.counter_value
 _xla_increment_counter = engine.add_to_counter
 _get_executed_fallback_ops = metrics.executed_fallback_ops
-_xla_get_devices = _xla_get_all_devices = _devices.real_devices
-_xla_real_devices = _devices.xla_real_devices
+_xla_get_devices = _xla_get_all_devices = real_devices
+_xla_real_devices = xla_real_devices
 _xla_runtime_is_initialized = engine.has_started
-_xla_set_mat_mul_precision = backends._store_precision
+_xla_set_mat_mul_precision = set_precision
 lowering = _refused.lowering
 _get_xla_sharding_spec = _refused.get_sharding_spec
 
@@ -28,22 +31,22 @@ def _set_allow_execution(allowed: bool) -> None:
 
 
 def _xla_get_default_device() -> str:
-    return str(_devices.device())
+    return str(_device())
 
 
 def _xla_set_default_device(device: DeviceLike) -> str:
-    return str(_devices.device(_devices.index_of(device)))
+    return str(_device(index_of(device)))
 
 
 def _xla_step_marker(
     device: str = "", devices: Sequence[str] = (), wait: bool = True, reset_scope: bool = True
 ) -> None:
     """Ends the step, but runs no closures and writes no metrics."""
-    _step.submit_step(_devices.index_of(device or None), wait)
+    step.submit_step(index_of(device or None), wait)
 
 
 def _xla_set_use_full_mat_mul_precision(use_full_mat_mul_precision: bool = True) -> None:
-    backends._store_precision("highest" if use_full_mat_mul_precision else "default")
+    set_precision("highest" if use_full_mat_mul_precision else "default")
 
 
 def _xla_get_tensor_id(tensor: torch.Tensor) -> int:
@@ -57,14 +60,14 @@ def _xla_sync_multi(
     wait: bool = True,
     sync_xla_data: bool = True,
 ) -> None:
-    _step.submit_work_of(tensors, wait)
+    step.submit_work_of(tensors, wait)
 
 
 def _xla_tensors_from_aten(
     tensors: Sequence[torch.Tensor], devices: Sequence[DeviceLike]
 ) -> list[torch.Tensor]:
     return [
-        tensor.to(torch.device("xla", _devices.index_of(device)))
+        tensor.to(torch.device("xla", index_of(device)))
         for tensor, device in zip(tensors, devices, strict=True)
     ]
 

@@ -2,7 +2,7 @@
 
 from time import perf_counter
 
-from torch_xla import _environment
+from markstep._support import environment
 
 
 class RateTracker:
@@ -13,7 +13,9 @@ class RateTracker:
     """
 
     def __init__(self, smooth_factor: float | None = None) -> None:
-        self._smoothing = _environment.rate_smoothing() if smooth_factor is None else smooth_factor
+        if smooth_factor is None:
+            smooth_factor = float(environment.RATE_SMOOTHING.get())
+        self._smoothing = smooth_factor
         self._start = self._interval_start = perf_counter()
         self._total = self._interval_count = 0.0
         self._rate: float | None = None

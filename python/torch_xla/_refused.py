@@ -10,9 +10,8 @@ import types
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from torch_xla import _environment
+from markstep._runtime.devices import NO_SHARDING
 
-_SHARDING = "a tensor lives on one device; use replicas (torch_xla.launch) for data parallelism"
 _STATE = "each replica holds the whole model; use torch_xla.launch and xm.optimizer_step"
 _LOOPS = "write the loop in Python, which markstep compiles in milliseconds"
 _XLA_ITSELF = "markstep has no XLA builder, JAX or TensorFlow inside"
@@ -28,7 +27,7 @@ MODULES: dict[str, tuple[str, str]] = {
     ),
     "distributed.fsdp.wrap": (_STATE, "size_based_auto_wrap_policy transformer_auto_wrap_policy"),
     "distributed.spmd": (
-        _SHARDING,
+        NO_SHARDING,
         "HybridMesh Mesh ShardingSpec XLAShard XLAShardedTensor clear_sharding get_1d_mesh "
         "get_global_mesh mark_sharding mark_sharding_with_gradients set_global_mesh "
         "xla_distribute_module xla_distribute_tensor",
@@ -40,7 +39,7 @@ MODULES: dict[str, tuple[str, str]] = {
         "flash_attention gmm jax_import_guard make_kernel_from_pallas paged_attention",
     ),
     "experimental.distributed_checkpoint": (
-        _SHARDING,
+        NO_SHARDING,
         "CheckpointManager SPMDLoadPlanner SPMDSavePlanner",
     ),
     "experimental.fori_loop": (_LOOPS, "fori_loop"),
@@ -48,7 +47,7 @@ MODULES: dict[str, tuple[str, str]] = {
     "experimental.scan": (_LOOPS, "scan"),
     "experimental.scan_layers": (_LOOPS, "scan_layers"),
     "experimental.splash_attention": (_PALLAS, "SplashAttentionConfig splash_attention"),
-    "experimental.spmd_fully_sharded_data_parallel": (_SHARDING, "SpmdFullyShardedDataParallel"),
+    "experimental.spmd_fully_sharded_data_parallel": (NO_SHARDING, "SpmdFullyShardedDataParallel"),
     "experimental.stablehlo_custom_call": (_XLA_ITSELF, "stablehlo_custom_call"),
     "tf_saved_model_integration": (
         _XLA_ITSELF,
@@ -66,15 +65,9 @@ def refusal(name: str, reason: str) -> Any:
     return type(name.rpartition(".")[2], (), {"__new__": refuse, "__doc__": f"Refused: {reason}."})
 
 
-use_spmd = refusal("runtime.use_spmd", _SHARDING)
+use_spmd = refusal("runtime.use_spmd", NO_SHARDING)
 lowering = types.SimpleNamespace(LoweringContext=refusal("_XLAC.lowering", _XLA_ITSELF))
-get_sharding_spec = refusal("_XLAC._get_xla_sharding_spec", _SHARDING)
-
-
-def refuse_spmd_variable() -> None:
-    """Ignoring it would leave a script on one device, in the belief that it uses them all."""
-    if _environment.asks_for_spmd():
-        raise NotImplementedError(f"markstep does not support XLA_USE_SPMD: {_SHARDING}")
+get_sharding_spec = refusal("_XLAC._get_xla_sharding_spec", NO_SHARDING)
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):

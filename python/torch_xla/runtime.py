@@ -1,9 +1,14 @@
 """Facts about devices, processes and replicas, usually imported as `xr`."""
 
-from torch_xla import _devices, _environment, _replicas
-from torch_xla._native import engine
-from torch_xla._plugins import initialize_cache
-from torch_xla._refused import refuse_spmd_variable, use_spmd
+from markstep._distributed import replicas
+from markstep._distributed.replicas import process_count, process_index
+from markstep._runtime import devices
+from markstep._runtime.device_type import device_type
+from markstep._runtime.devices import refuse_spmd_variable
+from markstep._runtime.native import engine
+from markstep._runtime.plugins import initialize_cache
+from markstep._support import environment
+from torch_xla._refused import use_spmd
 
 __all__ = [
     "addressable_device_count",
@@ -29,12 +34,12 @@ __all__ = [
     "world_size",
 ]
 
-addressable_runtime_device_count = _devices.device_count
+addressable_runtime_device_count = devices.device_count
 
 
 def addressable_device_count() -> int:
     """Returns the number of devices that this process trains on."""
-    return 1 if _replicas.of_process() else _devices.device_count()
+    return 1 if replicas.of_process() else devices.device_count()
 
 
 def local_device_count() -> int:
@@ -50,11 +55,6 @@ def global_device_count() -> int:
 global_runtime_device_count = global_device_count
 
 
-def device_type() -> str | None:
-    """Returns the kind of device, from `PJRT_DEVICE`."""
-    return _environment.device_type()
-
-
 def set_device_type(pjrt_device: str) -> None:
     """Sets `PJRT_DEVICE`. It cannot change once a device has been used."""
     if engine.has_started() and pjrt_device != device_type():
@@ -62,51 +62,39 @@ def set_device_type(pjrt_device: str) -> None:
             f"cannot change the device type from {device_type()} to {pjrt_device}: "
             "a device is already in use"
         )
-    _environment.set_device_type(pjrt_device)
+    environment.PJRT_DEVICE.set(pjrt_device)
 
 
 def world_size() -> int:
     """Returns the number of replicas, or 1 outside a replica."""
-    return _replicas.world_size()
+    return replicas.world_size()
 
 
 def global_ordinal() -> int:
     """Returns the calling replica's place among all, or 0 outside a replica."""
-    return _replicas.ordinal()
+    return replicas.ordinal()
 
 
 def local_ordinal() -> int:
     """Returns the calling replica's place among those on its host."""
-    return _replicas.local_ordinal()
+    return replicas.local_ordinal()
 
 
 def host_index() -> int:
     """Returns this host's place among those that run replicas."""
-    replica = _replicas.of_process()
+    replica = replicas.of_process()
     return replica.host_index if replica else 0
-
-
-def process_index() -> int:
-    """Returns this process's place among those that run replicas."""
-    replica = _replicas.of_process()
-    return replica.membership.rank if replica else 0
-
-
-def process_count() -> int:
-    """Returns the number of processes that run replicas."""
-    replica = _replicas.of_process()
-    return replica.membership.size if replica else 1
 
 
 def local_process_count() -> int:
     """Returns the number of processes that run replicas on this host."""
-    replica = _replicas.of_process()
+    replica = replicas.of_process()
     return replica.local_size if replica else 1
 
 
 def global_runtime_device_attributes() -> list[dict[str, str]]:
     """Returns a dict with the hardware `name` of each device."""
-    kind = _devices.real_devices()[0].partition(":")[0]
+    kind = devices.real_devices()[0].partition(":")[0]
     return [{"name": f"{kind}:{index}"} for index in range(global_device_count())]
 
 
@@ -123,7 +111,7 @@ def is_spmd() -> bool:
 
 def get_master_ip() -> str:
     """Returns `MASTER_ADDR`, or `localhost`."""
-    return _environment.master_address()
+    return environment.MASTER_ADDR.get()
 
 
 def get_num_cached_compilation_graph() -> int:

@@ -1,12 +1,12 @@
 """Where a step's time goes: a row for each kernel, against the machine's peaks."""
 
-import os
 from dataclasses import dataclass
 
 from markstep._bench import workloads
 from markstep._bench.lazy_step import LazyStep
 from markstep._bench.protocol import WARM_UP_STEPS
-from torch_xla._native import engine
+from markstep._runtime.native import engine
+from markstep._support import environment
 
 _ROW = "{:>9}{:>7}{:>7}{:>9}{:>6}{:>8}{:>6}  {}"
 # Kernels below this share of the step get one row together.
@@ -24,7 +24,7 @@ class _Kernel:
 
 def measure(model: str, batch_size: int | None, image_size: int | None, seconds: float) -> str:
     """Trains on markstep alone, in this process, and returns the table."""
-    os.environ["MARKSTEP_KERNEL_TIMES"] = "1"
+    environment.KERNEL_TIMES.set(1)
     peak_flops, peak_bytes = engine.measure_peaks()
     with workloads.explained_failures(model):
         step = LazyStep(workloads.build(model, batch_size, image_size))

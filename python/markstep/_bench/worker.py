@@ -10,12 +10,12 @@ import torch
 from markstep._bench import workloads
 from markstep._bench.protocol import WARM_UP_STEPS, Engine, Job, Ready, Turn, receive, send
 from markstep._bench.steps import CompiledStep, Step
-from markstep._errors import CommandError
+from markstep._support.errors import CommandError
 
 
 def _make_step(engine: Engine, workload: workloads.Workload) -> Step:
     if engine is Engine.MARKSTEP:
-        # Imported here, to keep `torch_xla` out of the other engines' processes.
+        # Imported here, to keep markstep's changes to PyTorch out of the other engines' processes.
         from markstep._bench.lazy_step import LazyStep
 
         return LazyStep(workload)

@@ -10,10 +10,10 @@ from functools import partial
 import torch
 from torch import nn
 
-from markstep import _optional
-from markstep._errors import CommandError
 from markstep._models import classifiers, vision
 from markstep._models.decoder import Decoder
+from markstep._support import optional
+from markstep._support.errors import CommandError
 
 _SGD = partial(torch.optim.SGD, lr=0.01, momentum=0.9, weight_decay=1e-4)
 _ADAMW = partial(torch.optim.AdamW, lr=3e-4)
@@ -54,7 +54,7 @@ def _torchvision(name: str, image_size: int, batch_size: int = 16) -> Workload:
 
 def _resnet18_cifar(batch_size: int = 64) -> Workload:
     """With the stem that is usual for small images."""
-    _optional.require("torchvision", "resnet18_cifar")
+    optional.require("torchvision", "resnet18_cifar")
     model = importlib.import_module("torchvision.models").resnet18(num_classes=10)
     model.conv1, model.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
     images, labels = torch.randn(batch_size, 3, 32, 32), torch.randint(10, (batch_size,))

@@ -9,9 +9,9 @@ from typing import Any
 
 from torch import nn
 
-from markstep import _optional
-from markstep._errors import CommandError
 from markstep._models import classifiers, vision
+from markstep._support import optional
+from markstep._support.errors import CommandError
 
 _TIMM_PREFIX = "timm/"
 
@@ -44,7 +44,7 @@ def find(name: str, pretrained: bool) -> Source:
     if name in vision.names():
         return _from_torchvision(name, pretrained)
     timm_name = name.removeprefix(_TIMM_PREFIX)
-    if _optional.is_installed("timm") and import_module("timm").is_model(timm_name):
+    if optional.is_installed("timm") and import_module("timm").is_model(timm_name):
         return _from_timm(timm_name, pretrained)
     raise CommandError(f"unknown model {name!r}: {_advice(timm_name)}")
 
@@ -104,7 +104,7 @@ def _fetching(name: str, build: Callable[[], nn.Module]) -> nn.Module:
 
 
 def _advice(name: str) -> str:
-    if missing := [each for each in ("torchvision", "timm") if not _optional.is_installed(each)]:
+    if missing := [each for each in ("torchvision", "timm") if not optional.is_installed(each)]:
         return f"`pip install {' '.join(missing)}` adds more models"
     known = [*_OWN, *vision.names(), *import_module("timm").list_models()]
     if similar := difflib.get_close_matches(name.lower(), known, n=1):

@@ -5,13 +5,13 @@ from typing import Any, cast
 
 from torch import nn
 
-from markstep import _optional
+from markstep._support import optional
 
 CLASS_COUNT = 1000
 
 
 def is_installed() -> bool:
-    return _optional.is_installed("torchvision")
+    return optional.is_installed("torchvision")
 
 
 def names() -> list[str]:

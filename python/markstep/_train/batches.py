@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from markstep._data.dataset import Augmentation, Dataset, Examples
-from markstep._errors import CommandError
+from markstep._datasets.dataset import Augmentation, Dataset, Examples
+from markstep._support.errors import CommandError
 from markstep._train import pixels
 from markstep._train.model import ModelInput
 from markstep._train.settings import Settings

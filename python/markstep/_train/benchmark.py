@@ -7,12 +7,12 @@ from typing import Literal, TypeAlias
 
 import torch
 
-from markstep._throughput import Throughput
+from markstep._profiler.throughput import Throughput
+from markstep._runtime import metrics
 from markstep._train import evaluation, schedule
 from markstep._train.batches import Batch
 from markstep._train.job import Job
 from markstep._train.learner import Learner
-from torch_xla.debug import metrics
 
 _Mode: TypeAlias = Literal["train", "validation"]
 

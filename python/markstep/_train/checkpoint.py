@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
-import torch_xla.core.xla_model as xm
-import torch_xla.runtime as xr
-from markstep._atomic_file import atomic_write
-from markstep._errors import CommandError, is_out_of_memory
+import markstep
+from markstep._distributed import replicas
+from markstep._distributed.collectives import collective_broadcast
+from markstep._runtime.rng import get_rng_state, set_rng_state
+from markstep._runtime.transfer import to_host
+from markstep._support.atomic_file import atomic_write
+from markstep._support.errors import CommandError, is_out_of_memory
 from markstep._train.history import History
 from markstep._train.job import Job
 from markstep._train.learner import Learner
-from torch_xla import _replicas
 
 FORMAT_VERSION = 1
 
@@ -27,8 +29,8 @@ _IS_FOLDER = 0x10  # Among the attributes of a zip archive's entry.
 
 def save(path: Path, job: Job, step: int, history: History) -> None:
     """Writes the state after `step` steps. The file is replaced whole or not at all."""
-    own = xm._maybe_convert_to_cpu([_own_state(learner) for learner in job.learners])
-    replicas = [state for share in _replicas.exchange("saving", own) for state in share]
+    own = to_host([_own_state(learner) for learner in job.learners])
+    states = [state for share in replicas.exchange("saving", own) for state in share]
     if not job.is_master:
         return
     master, standardize = job.learners[0], job.model_input.standardize
@@ -43,13 +45,13 @@ def save(path: Path, job: Job, step: int, history: History) -> None:
         "std": list(standardize.std),
         "data_fingerprint": job.data_fingerprint,
         "run": _identity(job),
-        "replicas": replicas,
+        "replicas": states,
         "host_rng": torch.get_rng_state(),
         "history": history,
     }
     try:
         with atomic_write(path) as file:
-            xm.save(content, file)
+            markstep.save(content, file)
     except (OSError, RuntimeError) as error:  # PyTorch reports a full disk as the latter.
         if is_out_of_memory(error):
             raise
@@ -64,7 +66,7 @@ def restore(path: Path, job: Job) -> tuple[int, History] | None:
         return None
     try:
         _require_same_run(path, content, job)
-        states = content["replicas"][xr.process_index() :: xr.process_count()]
+        states = content["replicas"][replicas.process_index() :: replicas.process_count()]
         for learner, own in zip(job.learners, states, strict=True):
             _restore_learner(learner, content, own)
         torch.set_rng_state(content["host_rng"])
@@ -97,25 +99,25 @@ def _own_state(learner: Learner) -> dict[str, Any]:
     """Replicas share their weights, but not their batch-norm statistics or random numbers."""
     return {
         "buffers": dict(learner.model.named_buffers()),
-        "rng": xm.get_rng_state(learner.device) if learner.device.type == "xla" else None,
+        "rng": get_rng_state(learner.device) if learner.device.type == "xla" else None,
     }
 
 
 def _read_newest(path: Path) -> dict[str, Any] | None:
     """Hosts need share no files, and the master may be another one after a restart."""
-    data = _read_bytes(path) if xr.local_ordinal() == 0 else None
+    data = _read_bytes(path) if replicas.local_ordinal() == 0 else None
     own = None if data is None else _parse(path, data)
-    if xr.process_count() == 1:
+    if replicas.process_count() == 1:
         return own
-    steps = _replicas.exchange("resuming", own.get("step", 0) if own else -1)
+    steps = replicas.exchange("resuming", own.get("step", 0) if own else -1)
     holder = steps.index(max(steps))
     if max(steps) < 0:
         return None
-    length = _replicas.exchange("the checkpoint's length", len(data or b""))[holder]
+    length = replicas.exchange("the checkpoint's length", len(data or b""))[holder]
     shared = [torch.empty(length, dtype=torch.uint8)]
-    if data and xr.process_index() == holder:
+    if data and replicas.process_index() == holder:
         shared[0].numpy()[:] = np.frombuffer(data, np.uint8)
-    xm.collective_broadcast(shared, holder)
+    collective_broadcast(shared, holder)
     return _parse(path, shared[0].numpy().tobytes())
 
 
@@ -188,7 +190,7 @@ def _restore_learner(learner: Learner, content: dict[str, Any], own: dict[str, A
     state = copy.deepcopy(content["optimizer"]["state"])
     learner.optimizer.load_state_dict(learner.optimizer.state_dict() | {"state": state})
     if own["rng"] is not None:
-        xm.set_rng_state(own["rng"], learner.device)
+        set_rng_state(own["rng"], learner.device)
 
 
 def _first_line(error: Exception) -> str:

@@ -4,9 +4,9 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from markstep import _log_files
-from markstep._atomic_file import atomic_write
-from markstep._errors import CommandError
+from markstep._support import log_files
+from markstep._support.atomic_file import atomic_write
+from markstep._support.errors import CommandError
 from markstep._train import log_folder
 from markstep._train.event_files import EventWriter
 from markstep._train.history import History
@@ -52,7 +52,7 @@ class Curves:
                 axes.plot(*zip(*self.history[name], strict=True), marker=".", label=name)
             if len(axes.lines) > 1:
                 axes.legend()
-        path = self._folder / _log_files.PICTURE
+        path = self._folder / log_files.PICTURE
         try:
             with atomic_write(path) as file:
                 figure.savefig(file, format="png")

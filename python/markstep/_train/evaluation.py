@@ -8,12 +8,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-import torch_xla.core.xla_model as xm
-import torch_xla.runtime as xr
+from markstep._data.parallel_loader import MpDeviceLoader
+from markstep._distributed import replicas
+from markstep._distributed.collectives import collective_broadcast
 from markstep._train.batches import Batch
 from markstep._train.job import Job
-from torch_xla import _replicas
-from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
 
 class Scores(NamedTuple):
@@ -36,7 +35,7 @@ def evaluate(job: Job, model: nn.Module) -> Scores:
     with _masters_buffers(model):
         sums = [score_sums(first.predict(model, images), labels) for images, labels in batches]
     own = torch.stack([torch.zeros(3), *(each.cpu() for each in sums)]).double().sum(0)
-    total = torch.stack(_replicas.exchange("the test scores", own)).sum(0)
+    total = torch.stack(replicas.exchange("the test scores", own)).sum(0)
     loss, top1, top5 = (total / len(job.dataset.test)).tolist()
     return Scores(loss, 100 * top1, 100 * top5)
 
@@ -44,9 +43,9 @@ def evaluate(job: Job, model: nn.Module) -> Scores:
 @contextmanager
 def _masters_buffers(model: nn.Module) -> Iterator[None]:
     """Replicas share their weights, but not their batch-norm statistics."""
-    buffers = list(model.buffers()) if xr.process_count() > 1 else []
+    buffers = list(model.buffers()) if replicas.process_count() > 1 else []
     own = [each.clone() for each in buffers]
-    xm.collective_broadcast(buffers)
+    collective_broadcast(buffers)
     yield
     for buffer, kept in zip(buffers, own, strict=True):
         buffer.copy_(kept)

@@ -11,8 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from markstep import _log_files
-from markstep._errors import CommandError
+from markstep._support import log_files
+from markstep._support.errors import CommandError
 from markstep._train.history import History
 
 
@@ -22,7 +22,7 @@ class EventWriter:
         # TensorBoard reads a folder's files in the order of their names.
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         name = f"{seconds}.{nanoseconds:09}.{secrets.token_hex(4)}"
-        self._path = folder / (_log_files.EVENTS_PREFIX + name)
+        self._path = folder / (log_files.EVENTS_PREFIX + name)
         self._events = import_module("tensorboard.compat.proto.event_pb2")
         self._records = import_module("tensorboard.summary.writer.record_writer")
         self._append(file_version="brain.Event:2")

@@ -1,6 +1,5 @@
 """Sets up all that a training run or a benchmark works with."""
 
-import os
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,19 +8,21 @@ from typing import Any
 
 import torch
 
-import torch_xla
-import torch_xla.core.xla_model as xm
-import torch_xla.runtime as xr
-from markstep._data import description, fake, fingerprint
-from markstep._data.dataset import Dataset
-from markstep._errors import CommandError
+import markstep
+from markstep._data.data_parallel import DataParallel
+from markstep._data.parallel_loader import MpDeviceLoader
+from markstep._datasets import description, fake, fingerprint
+from markstep._datasets.dataset import Dataset
+from markstep._distributed import replicas
+from markstep._distributed.collectives import broadcast_master_param
 from markstep._models import sources
+from markstep._runtime.native import engine
+from markstep._support import environment
+from markstep._support.errors import CommandError
 from markstep._train import model
 from markstep._train.batches import Batches
 from markstep._train.learner import Learner
 from markstep._train.settings import Settings
-from torch_xla.distributed.data_parallel import DataParallel
-from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
 # A batch of large images takes tens of megabytes, and a few are enough to keep the device fed.
 _BATCHES_AHEAD = 4
@@ -39,7 +40,7 @@ class Job:
     @property
     def is_master(self) -> bool:
         """Whether this process reports and saves."""
-        return xr.process_index() == 0
+        return replicas.process_index() == 0
 
     @cached_property
     def data_fingerprint(self) -> str:
@@ -51,9 +52,9 @@ class Job:
 
     def on_each_replica(self, loop: Callable[[Learner, Any], Any], batches: Iterable[Any]) -> Any:
         """Returns what `loop(learner, its batches)` gives on this process's first replica."""
-        if xr.process_count() == 1:
+        if replicas.process_count() == 1:
             return self.parallel(
-                lambda _, own, *__: loop(self.learners[xr.global_ordinal()], own), batches
+                lambda _, own, *__: loop(self.learners[replicas.ordinal()], own), batches
             )[0]
         (learner,) = self.learners
         return loop(learner, MpDeviceLoader(batches, "xla", device_prefetch_size=_BATCHES_AHEAD))
@@ -61,31 +62,35 @@ class Job:
 
 def prepare(settings: Settings, dataset: Dataset | None) -> Job:
     """Builds the replicas, and fake data if `dataset` is None."""
-    devices = _claim_devices(settings.replicas // xr.process_count())
+    devices = _claim_devices(settings.replicas // replicas.process_count())
     source = sources.find(settings.model, settings.pretrained)
     if dataset is None:
         side = settings.image_size or source.usual_side
         per_step = settings.batch_size * settings.model_count
         dataset = fake.make((source.channels, side, side), source.usual_class_count, per_step)
     model_input = model.choose_input(source, dataset, settings)
-    batches = Batches(dataset, model_input, settings, xr.process_index(), xr.process_count())
+    batches = Batches(
+        dataset, model_input, settings, replicas.process_index(), replicas.process_count()
+    )
 
     torch.manual_seed(settings.seed)
     network = model.build(source, len(dataset.class_names), model_input, batches.batch_size)
-    for ordinal, device in enumerate(devices, xr.process_index()):  # Or all would drop out alike.
-        torch_xla.manual_seed(settings.seed + ordinal, device)
+    for ordinal, device in enumerate(
+        devices, replicas.process_index()
+    ):  # Or all would drop out alike.
+        markstep.manual_seed(settings.seed + ordinal, device)
     parallel = DataParallel(network, devices, numbered=False, device_prefetch_size=_BATCHES_AHEAD)
-    if xr.process_count() > 1:  # Hosts with other CPUs may draw other first weights.
-        xm.broadcast_master_param(parallel.models[0])
+    if replicas.process_count() > 1:  # Hosts with other CPUs may draw other first weights.
+        broadcast_master_param(parallel.models[0])
     learners = [Learner(copy, settings, n == 0) for n, copy in enumerate(parallel.models)]
     return Job(settings, dataset, model_input, batches, parallel, learners)
 
 
 def _claim_devices(count: int) -> list[str]:
     try:
-        if torch_xla.device_count() < count and not torch_xla._XLAC._xla_runtime_is_initialized():
-            os.environ["CPU_NUM_DEVICES"] = str(count)
-        devices = xm.get_xla_supported_devices()
+        if engine.device_count() < count and not engine.has_started():
+            environment.DEVICE_COUNT.set(count)
+        devices = replicas.usable_devices()
     except (RuntimeError, ValueError) as error:
         raise CommandError(f"cannot start {count} replicas: {error}") from error
     if len(devices) < count:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-import torch_xla.core.xla_model as xm
+from markstep._distributed.optimizer_step import optimizer_step
 from markstep._train.settings import Settings
 
 
@@ -36,7 +36,7 @@ class Learner:
         smoothing = self._settings.label_smoothing
         loss = functional.cross_entropy(logits, labels, label_smoothing=smoothing)
         loss.backward()  # type: ignore[no-untyped-call, unused-ignore]
-        xm.optimizer_step(self.optimizer)
+        optimizer_step(self.optimizer)
         if self.average:
             self.average.update(step)
         return loss.detach()

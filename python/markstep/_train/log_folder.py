@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from markstep import _log_files
+from markstep._support import log_files
 from markstep._train import event_files
 from markstep._train.history import History
 
@@ -27,7 +27,7 @@ def find_own(logdir: Path, history: History, step: int) -> Path | None:
 
 
 def make_new(logdir: Path) -> Path:
-    if not any(map(_log_files.is_log_file, os.listdir(logdir))):
+    if not any(map(log_files.is_log_file, os.listdir(logdir))):
         return logdir
     number = 2
     while True:

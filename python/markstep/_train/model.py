@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from markstep._data.dataset import Dataset
-from markstep._errors import CommandError, is_out_of_memory
+from markstep._datasets.dataset import Dataset
 from markstep._models.sources import Source
+from markstep._support.errors import CommandError, is_out_of_memory
 from markstep._train.pixels import Standardizer
 from markstep._train.settings import Settings
 

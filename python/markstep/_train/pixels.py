@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from markstep import _optional
-from markstep._data.dataset import Augmentation, Examples
+from markstep._datasets.dataset import Augmentation, Examples
+from markstep._support import optional
 
 # Per image: one chooses the flip, and the others the shift or the crop.
 DRAWS_PER_IMAGE = 5
@@ -60,7 +60,7 @@ def load(
     if draws is not None and augmentation is Augmentation.SHIFT_AND_FLIP:
         images = _shifted(images, draws[:, 1:3])
     if images.shape[1:] != (channels, side, side):
-        _optional.require("PIL", "resizing the images", package="pillow")
+        optional.require("PIL", "resizing the images", package="pillow")
         from markstep._train import resizing
 
         if examples.is_in_memory:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from markstep._data import image_files
-from markstep._data.dataset import PixelRanges
+from markstep._datasets import image_files
+from markstep._datasets.dataset import PixelRanges
 
 _TEST_CROP = 0.875
 _LEAST_AREA = 0.25

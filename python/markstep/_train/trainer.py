@@ -10,9 +10,12 @@ import torch
 from torch import nn
 from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
 
-import torch_xla.core.xla_model as xm
-import torch_xla.runtime as xr
-from markstep._errors import CommandError
+from markstep._data.round_robin import WAIT_COUNTER
+from markstep._distributed import replicas
+from markstep._runtime import metrics
+from markstep._runtime.closures.step_closures import add_step_closure
+from markstep._runtime.step import wait_device_ops
+from markstep._support.errors import CommandError
 from markstep._train import checkpoint, schedule
 from markstep._train.batches import Batch
 from markstep._train.curves import Curves
@@ -20,9 +23,6 @@ from markstep._train.evaluation import Scores, evaluate
 from markstep._train.history import History
 from markstep._train.job import Job
 from markstep._train.learner import Learner
-from torch_xla import _replicas
-from torch_xla._dealer import WAIT_COUNTER
-from torch_xla.debug import metrics
 
 
 def run(job: Job) -> None:
@@ -106,7 +106,7 @@ class _Trainer:
             start = time.perf_counter()
             batches = self._job.batches.for_training(steps)
             self._job.on_each_replica(partial(self._train, steps), batches)
-            xm.wait_device_ops()
+            wait_device_ops()
             self._training_seconds += time.perf_counter() - start
             self._step = steps.stop
             self._require_finite_weights()
@@ -115,7 +115,7 @@ class _Trainer:
 
     def _train(self, steps: range, learner: Learner, batches: Iterable[Batch]) -> None:
         """One replica's loop."""
-        is_master = xr.global_ordinal() == 0
+        is_master = replicas.ordinal() == 0
         learner.model.train()
         for step, (images, labels) in enumerate(batches, steps.start):
             loss = learner.train_step(images, labels, step, self._learning_rate(step))
@@ -124,12 +124,12 @@ class _Trainer:
                 done = step + 1
                 # Seldom, since reading the loss waits for its step.
                 if done % self._settings.log_steps == 0 or done == steps.stop:
-                    xm.add_step_closure(self._report_loss, (done, loss))
+                    add_step_closure(self._report_loss, (done, loss))
 
     def _require_finite_weights(self) -> None:
         """The loss shows a bad update only a step later, which is too late for a checkpoint."""
         is_finite = all(learner.is_finite() for learner in self._job.learners)
-        if not all(_replicas.exchange("checking the weights", is_finite)):
+        if not all(replicas.exchange("checking the weights", is_finite)):
             raise CommandError(
                 f"the weights are not finite after step {self._step}: try a smaller --lr"
             )

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch_xla import _launch, _replica_threads
-from torch_xla._devices import device_count
+from markstep._distributed import launcher, replica_threads
+from markstep._runtime.devices import device_count
 
 __all__ = ["run_multiprocess", "spawn", "spawn_threads"]
 
@@ -15,7 +15,7 @@ def run_multiprocess(
 ) -> dict[int, Any]:
     """Calls `fn(*args, **kwargs)` in a process for each device, and gives results by ordinal."""
     call = functools.partial(fn, *args, **kwargs)
-    return _launch.run(_without_ordinal, (call,), None, False, start_method, keeps_results=True)
+    return launcher.run(_without_ordinal, (call,), None, False, start_method, keeps_results=True)
 
 
 def spawn(
@@ -25,12 +25,12 @@ def spawn(
     args: Sequence[Any] = (),
 ) -> None:
     """`xmp.spawn`, with its arguments in another order."""
-    _launch.spawn(fn, args, nprocs, start_method=start_method)
+    launcher.spawn(fn, args, nprocs, start_method=start_method)
 
 
 def spawn_threads(fn: Callable[..., Any], args: Sequence[Any] = ()) -> None:
     """Calls `fn(ordinal, *args)` on a thread for each device."""
-    _replica_threads.run(lambda n: fn(n, *args), range(device_count()), on_failure=lambda: None)
+    replica_threads.run(lambda n: fn(n, *args), range(device_count()), on_failure=lambda: None)
 
 
 def _without_ordinal(_: int, call: Callable[[], Any]) -> Any:

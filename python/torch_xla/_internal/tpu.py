@@ -1,6 +1,7 @@
 """What client libraries ask about TPUs. Nothing here asks a cloud's metadata service."""
 
-from torch_xla import _devices, _environment, _frameworks
+from markstep._runtime import devices, frameworks
+from markstep._runtime.device_type import device_type
 from torch_xla._refused import refusal
 
 _REASON = "markstep knows nothing of TPU hardware beyond its PJRT plugin"
@@ -19,8 +20,8 @@ def num_available_chips() -> int:
 
 def num_available_devices() -> int:
     """Lightning takes this for the number of replicas, and 0 for "look elsewhere"."""
-    return _devices.device_count() if _frameworks.is_device_wanted() else 0
+    return devices.device_count() if frameworks.is_device_wanted() else 0
 
 
 def get_tpu_env() -> dict[str, str]:
-    return {"TYPE": _environment.device_type() or "CPU"}
+    return {"TYPE": device_type() or "CPU"}

@@ -5,8 +5,9 @@ from typing import Any, TextIO
 
 import torch
 
-from torch_xla import _checkpoint, _devices, _environment, _gradients, _memory, _replicas, _step
-from torch_xla._collectives import (
+from markstep._checkpoint.single_file import save
+from markstep._distributed import replicas
+from markstep._distributed.collectives import (
     REDUCE_AND,
     REDUCE_MAX,
     REDUCE_MIN,
@@ -23,17 +24,20 @@ from torch_xla._collectives import (
     reduce_scatter,
     reduce_scatter_bucketized,
 )
-from torch_xla._devices import DeviceLike, xla_real_devices
-from torch_xla._gradients import optimizer_step, reduce_gradients
-from torch_xla._memory import get_memory_info, run_gc
-from torch_xla._random import fork_rng, get_rng_state, set_rng_state
+from markstep._distributed.optimizer_step import fetch_gradients, optimizer_step, reduce_gradients
+from markstep._distributed.rendezvous import do_on_ordinals, mesh_reduce, rendezvous
+from markstep._distributed.replicas import is_master_ordinal, set_replication
+from markstep._export.stablehlo_text import get_stablehlo, get_stablehlo_bytecode
+from markstep._runtime import devices, step
+from markstep._runtime.closures.step_closures import add_step_closure
+from markstep._runtime.devices import DeviceLike, xla_real_devices
+from markstep._runtime.memory import get_memory_info
+from markstep._runtime.rng import fork_rng, get_rng_state, set_rng_state
+from markstep._runtime.step import wait_device_ops
+from markstep._runtime.transfer import send_cpu_data_to_device, to_host
+from torch_xla import _garbage_collection
+from torch_xla._garbage_collection import run_gc
 from torch_xla._rate_tracker import RateTracker
-from torch_xla._rendezvous import do_on_ordinals, mesh_reduce, rendezvous
-from torch_xla._replicas import set_replication
-from torch_xla._stablehlo_text import get_stablehlo, get_stablehlo_bytecode
-from torch_xla._step import wait_device_ops
-from torch_xla._step_closures import add_step_closure
-from torch_xla._transfer import send_cpu_data_to_device, to_host
 
 __all__ = [
     "REDUCE_AND",
@@ -87,14 +91,14 @@ __all__ = [
 ]
 
 # Scripts and client libraries call these, and the two other private names below.
-_fetch_gradients = _gradients.fetch_gradients
-_force_release_tensors = _memory.force_release_tensors
-_wait_for_released_tensors = _memory.wait_for_released_tensors
+_fetch_gradients = fetch_gradients
+_force_release_tensors = _garbage_collection.force_release_tensors
+_wait_for_released_tensors = _garbage_collection.wait_for_released_tensors
 
 
 def xla_device(n: int | None = None, devkind: str | None = None) -> torch.device:
     """The older name of `torch_xla.device`. `devkind` has no effect."""
-    return _devices.device(n)
+    return devices.device(n)
 
 
 def get_xla_supported_devices(
@@ -104,10 +108,7 @@ def get_xla_supported_devices(
     limit = devkind if isinstance(devkind, int) else max_devices
     if limit is not None and limit < 0:
         raise ValueError(f"max_devices cannot be negative, but got {limit}")
-    replica = _replicas.of_process()
-    if replica and replica.membership.is_started:
-        return ["xla:0"]  # Lightning copies all its state if it sees several.
-    return [str(device) for device in _devices.devices()][: limit or None]
+    return replicas.usable_devices()[: limit or None]
 
 
 def xla_replication_devices(local_devices: Iterable[DeviceLike]) -> list[str]:
@@ -132,22 +133,17 @@ def is_xla_tensor(tensor: torch.Tensor) -> bool:
 
 def xrt_world_size(defval: int = 1) -> int:
     """Returns the number of replicas; outside one, `XRT_SHARD_WORLD_SIZE` or `defval`."""
-    return _replicas.world_size() if _replicas.current() else _environment.shard_count(defval)
+    return replicas.data_world_size(defval)
 
 
 def get_ordinal(defval: int = 0) -> int:
     """Returns the replica's place among all; outside one, `XRT_SHARD_ORDINAL` or `defval`."""
-    return _replicas.ordinal() if _replicas.current() else _environment.shard_ordinal(defval)
+    return replicas.data_ordinal(defval)
 
 
 def get_local_ordinal(defval: int = 0) -> int:
     """Returns the replica's place among those on its host; outside one, `defval`."""
-    return _replicas.local_ordinal() if _replicas.current() else defval
-
-
-def is_master_ordinal(local: bool = True) -> bool:
-    """Whether the calling replica is the first on its host (`local`), or the first of all."""
-    return (get_local_ordinal() if local else get_ordinal()) == 0
+    return replicas.local_ordinal() if replicas.current() else defval
 
 
 def master_print(
@@ -160,39 +156,25 @@ def master_print(
 
 def mark_step(wait: bool = False, reset_scope: bool = True) -> None:
     """The older name of `torch_xla.sync`."""
-    _step.sync(wait, reset_scope)
+    step.sync(wait)
 
 
 def _mark_step(replication: Any) -> None:
     """Ends the step, after the barrier `replication.enter()` if there is one."""
     if replication is not None:
         replication.enter()
-    _step.sync()
+    step.sync()
 
 
 def unlazy(tensors: Iterable[torch.Tensor]) -> None:
     """Computes the tensors now, along with the rest of their devices' pending work."""
-    _step.submit_work_of(tensors, wait=True)
+    step.submit_work_of(tensors, wait=True)
 
 
 def optimization_barrier_(tensors: Iterable[torch.Tensor]) -> None:
     """Ends the graph here, so that no later work is merged with what made the tensors."""
-    _step.submit_work_of(tensors)
+    step.submit_work_of(tensors)
 
 
 def _maybe_convert_to_cpu(data: Any, convert: bool = True) -> Any:
     return to_host(data) if convert else data
-
-
-def save(
-    data: object,
-    file_or_path: _checkpoint.Destination,
-    master_only: bool = True,
-    global_master: bool = False,
-) -> None:
-    """Writes an ordinary `torch.save` file in which the device's tensors are CPU tensors.
-
-    Container types, `Parameter`s and shared storages are kept. Pending work is submitted first.
-    """
-    if not master_only or is_master_ordinal(local=not global_master):
-        _checkpoint.save_on_host(data, file_or_path)

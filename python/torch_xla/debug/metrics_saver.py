@@ -1,5 +1,5 @@
 """Appends the metrics report to a file, usually imported as `ms`."""
 
-from torch_xla._metrics_file import save_metrics
+from markstep._profiler.metrics_file import save_metrics
 
 __all__ = ["save_metrics"]

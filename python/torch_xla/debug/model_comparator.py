@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from torch_xla import _environment
+from markstep._support import environment
 
 __all__ = ["compare", "configure", "save"]
 
@@ -35,8 +35,8 @@ def save(name: str | None, tensor: torch.Tensor, step: int | None = None) -> tor
     The default name is the caller's file and line. The default folder is `MODELCMP_SAVEDIR`;
     without a folder, nothing is written.
     """
-    folder = _thread.folder or _environment.comparator_folder()
-    if folder is None:
+    folder = _thread.folder or environment.COMPARATOR_FOLDER.get()
+    if not folder:
         return tensor
     if name is None:
         caller = sys._getframe(1)

@@ -6,8 +6,9 @@ from concurrent.futures import Future
 
 import torch
 
-from torch_xla import _completion, _step_closures
-from torch_xla._devices import index_of
+from markstep._runtime import completion
+from markstep._runtime.closures import step_closures
+from markstep._runtime.devices import index_of
 
 __all__ = ["on_ready_callback", "on_ready_event"]
 
@@ -18,10 +19,10 @@ def on_ready_callback(tensor: torch.Tensor, callback: Callable[[torch.Tensor], o
 
     def notify(finished: Future[float]) -> None:
         if finished.exception():
-            _step_closures.add(index, finished.result)  # The next step end raises it.
+            step_closures.add(index, finished.result)  # The next step end raises it.
         callback(tensor)
 
-    _completion.submit_and_watch(index).add_done_callback(notify)
+    completion.submit_and_watch(index).add_done_callback(notify)
 
 
 def on_ready_event(tensor: torch.Tensor) -> threading.Event:

@@ -1,27 +1,5 @@
-"""Shares memory with other libraries. The device's memory is the CPU's, so that is what they see.
+"""Shares a tensor's memory with other libraries. PyTorch imports this module too."""
 
-An op that writes a shared tensor waits for its result, and one that reads it copies it first.
-"""
-
-from typing import Any
-
-import torch
-import torch.utils.dlpack
-
-from torch_xla._native import engine
+from markstep._runtime.dlpack import from_dlpack, to_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]
-
-
-def to_dlpack(xla_tensor: torch.Tensor) -> Any:
-    """A DLPack capsule of the tensor's memory, once its value is computed."""
-    return torch._C._to_dlpack(torch.ops.markstep._share_with_host(xla_tensor.detach()))
-
-
-def from_dlpack(ext_tensor: Any) -> torch.Tensor:
-    """A tensor on the default device, on the memory of a capsule or of any DLPack producer."""
-    if isinstance(ext_tensor, torch.Tensor) and ext_tensor.device.type == "xla":
-        return ext_tensor.detach()
-    on_host = torch.utils.dlpack.from_dlpack(ext_tensor)
-    shared: torch.Tensor = torch.ops.markstep._share_with_device(on_host, engine.default_device())
-    return shared

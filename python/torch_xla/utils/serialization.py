@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from torch_xla import _nested, _step, _tensor_folder
+from markstep._checkpoint import tensor_folder
+from markstep._runtime import nested, step
 from torch_xla.core import xla_model
 
 __all__ = ["TensorReference", "load", "save"]
@@ -31,8 +32,8 @@ def save(
     """
     if master_only and not xla_model.is_master_ordinal(local=not global_master):
         return
-    _step.finish_work_of(_nested.find(_nested.is_device_tensor, data))
-    writer, references = _tensor_folder.Writer(path), list[TensorReference]()
+    step.finish_work_of(nested.find(nested.is_device_tensor, data))
+    writer, references = tensor_folder.Writer(path), list[TensorReference]()
 
     def write(tensor: torch.Tensor) -> TensorReference:
         digest = writer.add(len(references), tensor.detach().cpu())
@@ -40,7 +41,7 @@ def save(
         return references[-1]
 
     with writer.staging():
-        writer.commit(_nested.map_selected(_nested.is_device_tensor, write, data, keep_tuples=True))
+        writer.commit(nested.map_selected(nested.is_device_tensor, write, data, keep_tuples=True))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -52,16 +53,16 @@ def load(path: str | os.PathLike[str]) -> Any:
             outline = torch.load(file, weights_only=True)
             try:
                 return _with_tensors(outline, path)
-            except (OSError, _tensor_folder.ReplacedError):
+            except (OSError, tensor_folder.ReplacedError):
                 # We start again if another process has saved meanwhile.
                 if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
                     raise
 
 
 def _with_tensors(outline: Any, path: str | os.PathLike[str]) -> Any:
-    return _nested.map_selected(
+    return nested.map_selected(
         lambda value: isinstance(value, TensorReference),
-        lambda each: _tensor_folder.read_tensor(path, each.tid, each.save_id, each.digest),
+        lambda each: tensor_folder.read_tensor(path, each.tid, each.save_id, each.digest),
         outline,
         keep_tuples=True,
     )

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
-from torch_xla import _nested
+from markstep._runtime import nested
+from markstep._support import environment
 
 __all__ = [
     "FnDataGenerator",
@@ -59,7 +60,11 @@ def null_print(*args: object, **kwargs: Any) -> None:
 
 def get_print_fn(debug: int | None = None) -> Callable[..., None]:
     """Returns `eprint` if `debug` (default: the variable `DEBUG`) is set, or else `null_print`."""
-    return eprint if (check_env_flag("DEBUG") if debug is None else debug) else null_print
+    return (
+        eprint
+        if (check_env_flag(environment.DEBUG.name) if debug is None else debug)
+        else null_print
+    )
 
 
 class TimedScope:
@@ -149,7 +154,7 @@ def for_each_instance(
     value: Any, select_fn: Callable[[Any], bool], fn: Callable[[Any], object]
 ) -> None:
     """Calls `fn` once on each selected object in dicts, sequences, sets and attributes."""
-    for selected in _nested.find(select_fn, value):
+    for selected in nested.find(select_fn, value):
         fn(selected)
 
 
@@ -157,4 +162,4 @@ def for_each_instance_rewrite(
     value: Any, select_fn: Callable[[Any], bool], fn: Callable[[Any], Any]
 ) -> Any:
     """Returns a copy of `value` with `fn(x)` in place of each selected `x`. Tuples become lists."""
-    return _nested.map_selected(select_fn, fn, value)
+    return nested.map_selected(select_fn, fn, value)

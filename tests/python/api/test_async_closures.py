@@ -12,7 +12,8 @@ from torch import nn
 import torch_xla
 import torch_xla.core.xla_model as xm
 from eager_check import samples
-from torch_xla import _async_closures, _drain, _reachable
+from markstep._runtime import flush
+from markstep._runtime.closures import async_runner, reachable_tensors
 from torch_xla.utils import serialization
 
 state = SimpleNamespace(weight=None)
@@ -26,7 +27,7 @@ def catch_up():
 
     def run():
         gate.set()
-        _drain.drain()
+        flush.drain()
 
     yield run
     run()
@@ -176,7 +177,8 @@ def test_save_cuts_no_later_step_in_two(tmp_path, device):
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(_reachable, "_MOST_OBJECTS"), (_async_closures, "_MOST_COPIED_BYTES")]
+    ("module", "limit"),
+    [(reachable_tensors, "_MOST_OBJECTS"), (async_runner, "_MOST_COPIED_BYTES")],
 )
 def test_step_end_waits_where_a_snapshot_would_cost_too_much(monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 1)
@@ -190,7 +192,7 @@ def test_closure_runs_once_without_a_thread(monkeypatch):
     def refuse(_thread):
         raise RuntimeError("can't start new thread")
 
-    runner, ran = _async_closures.AsyncRunner(0), []
+    runner, ran = async_runner.AsyncRunner(0), []
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)
         runner.submit(lambda: ran.append(1))

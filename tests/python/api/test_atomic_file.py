@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from markstep._atomic_file import _temporary_prefix, atomic_write
+from markstep._support.atomic_file import _temporary_prefix, atomic_write
 
 
 def write(path, content, error=None):

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import torch_xla
+from markstep._runtime import metrics_report
+from markstep._runtime.native import engine
 from subprocesses import run_python
-from torch_xla import _metrics_report
-from torch_xla._native import engine
 from torch_xla.debug import metrics
 
 
@@ -24,7 +24,7 @@ from torch_xla.debug import metrics
     ],
 )
 def test_time_format(nanoseconds, text):
-    assert _metrics_report.format_time(nanoseconds) == text
+    assert metrics_report.format_time(nanoseconds) == text
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_time_format(nanoseconds, text):
     [(0, "0.00B"), (1023, "1023.00B"), (1536, "1.50KB"), (2**30, "1.00GB"), (2**60, "1024.00PB")],
 )
 def test_bytes_format(size, text):
-    assert _metrics_report.format_bytes(size) == text
+    assert metrics_report.format_bytes(size) == text
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from torch import nn
 
 import torch_xla
 import torch_xla.core.xla_model as xm
-from torch_xla import _tensor_folder
+from markstep._checkpoint import tensor_folder
 from torch_xla.utils import serialization
 
 OURS = {"xm": (xm.save, torch.load), "serialization": (serialization.save, serialization.load)}
@@ -89,7 +89,7 @@ def test_full_disk_leaves_the_old_files_and_no_others(tmp_path, save, load):
 @ours
 def test_save_that_stops_at_any_call_leaves_one_whole_checkpoint(monkeypatch, tmp_path, save, load):
     """From the failed call on, all others fail too, as if the process had been killed."""
-    monkeypatch.setattr(_tensor_folder, "_LONGEST_TURN_SECONDS", 0)
+    monkeypatch.setattr(tensor_folder, "_LONGEST_TURN_SECONDS", 0)
     path = tmp_path / "run.pt"
     save(state_of(0), path)
     names, seen = sorted(tmp_path.rglob("*")), []

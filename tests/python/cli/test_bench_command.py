@@ -3,12 +3,12 @@
 import pytest
 
 from markstep._bench import workloads
-from markstep._bench.command import format_report
+from markstep._bench.comparison import Outcome
 from markstep._bench.protocol import Compilation, Engine, Ready, Turn
-from markstep._bench.race import Outcome
 from markstep._cli import main
-from markstep._errors import CommandError
+from markstep._cli.bench import format_report
 from markstep._models import vision
+from markstep._support.errors import CommandError
 from subprocesses import run_python
 
 needs_torchvision = pytest.mark.skipif(not vision.is_installed(), reason="needs torchvision")

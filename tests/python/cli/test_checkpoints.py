@@ -17,7 +17,7 @@ import pytest
 import torch
 
 from markstep._cli import main
-from markstep._errors import CommandError
+from markstep._support.errors import CommandError
 from markstep._train import checkpoint
 from markstep._train.learner import Learner
 

@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from markstep._data import detect, fingerprint
-from markstep._data.dataset import Augmentation
-from markstep._errors import CommandError
+from markstep._datasets import detect, fingerprint
+from markstep._datasets.dataset import Augmentation
+from markstep._support.errors import CommandError
 from markstep._train import pixels
 
 Image = pytest.importorskip("PIL.Image")
-image_files = pytest.importorskip("markstep._data.image_files")
-image_formats = pytest.importorskip("markstep._data.image_formats")
+image_files = pytest.importorskip("markstep._datasets.image_files")
+image_formats = pytest.importorskip("markstep._datasets.image_formats")
 
 PIXELS = np.random.default_rng(0).integers(256, size=(2, 3072), dtype=np.uint8)
 CIFAR_10_FILES = [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]

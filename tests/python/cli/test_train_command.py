@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from markstep._cli import main
-from markstep._data import detect, digits
+from markstep._datasets import detect, digits
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 

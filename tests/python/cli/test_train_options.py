@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from markstep._cli import _make_parser, main
-from markstep._train.flags import to_settings
+from markstep._cli.train.flags import to_settings
 from markstep._train.schedule import learning_rate
 
 QUICK = "--epochs 1 --batch-size 128"

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 import torch_xla.debug.profiler as xp
-from torch_xla._profiler import messages
+from markstep._profiler import messages
 
 AWKWARD_NAME = "a \"quoted\" 'name' </script><script>window.ran = 1</script> größe 模型"
 

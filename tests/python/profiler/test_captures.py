@@ -12,8 +12,8 @@ from torch import nn
 import torch_xla
 import torch_xla.debug.profiler as xp
 import torch_xla.distributed.parallel_loader as pl
-from torch_xla._native import engine
-from torch_xla._profiler import event_log
+from markstep._profiler import event_log
+from markstep._runtime.native import engine
 
 
 def here(mark):

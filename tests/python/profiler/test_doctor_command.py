@@ -6,7 +6,7 @@ import sys
 import torch
 
 from markstep._cli import main
-from torch_xla._native import engine
+from markstep._runtime.native import engine
 
 
 def rows_of(output):

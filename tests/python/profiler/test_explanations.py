@@ -10,8 +10,8 @@ import torch_xla
 import torch_xla.debug.metrics as met
 import torch_xla.debug.profiler as xp
 import torch_xla.distributed.parallel_loader as pl
-from torch_xla._native import engine
-from torch_xla._profiler import explanations
+from markstep._profiler import explanations
+from markstep._runtime.native import engine
 from torch_xla.experimental import eager_mode_context
 
 

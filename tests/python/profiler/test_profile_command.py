@@ -9,9 +9,9 @@ import pytest
 from captured import AWKWARD_NAME, line_of, read_events
 
 from markstep._cli import main
+from markstep._profiler.events import Event
+from markstep._profiler.tally import Tally
 from subprocesses import run_python
-from torch_xla._profiler.events import Event
-from torch_xla._profiler.tally import Tally
 
 TRAINER = Path(__file__).with_name("planted_trainer.py")
 BROWSER = shutil.which("chromium-headless-shell") or shutil.which("chromium")

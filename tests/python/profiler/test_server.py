@@ -17,9 +17,9 @@ from torch import nn
 import torch_xla.core.xla_model as xm
 import torch_xla.debug.profiler as xp
 import torch_xla.distributed.parallel_loader as pl
-from torch_xla._native import engine
-from torch_xla._profiler import messages
-from torch_xla._profiler import server as server_module
+from markstep._profiler import messages
+from markstep._profiler import server as server_module
+from markstep._runtime.native import engine
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import markstep
 import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.debug.metrics as met
-from torch_xla import _completion
+from markstep._runtime import completion
 
 
 def records_of(text):
@@ -24,7 +24,7 @@ def finish_times(monkeypatch):
     """Stands in for the device: the test decides when each step is done."""
     futures = []
     monkeypatch.setattr(
-        _completion, "submit_and_watch", lambda _: futures.append(Future()) or futures[-1]
+        completion, "submit_and_watch", lambda _: futures.append(Future()) or futures[-1]
     )
     return futures
 

@@ -29,8 +29,9 @@ import torch_xla.core.xla_model as xm
 import torch_xla.debug.metrics as met
 import torch_xla.distributed.xla_multiprocessing as xmp
 import torch_xla.runtime as xr
-from torch_xla import _gradient_sums, _network, _roll_call
-from torch_xla._native import engine
+from markstep._distributed import colocation, gradient_reduction
+from markstep._distributed import network as addresses
+from markstep._runtime.native import engine
 
 CASES = {}
 
@@ -344,8 +345,8 @@ def name_this_host(rank, port):
     """Another loopback address stands in for the outward interface."""
     set_variables(rank, port)
     os.environ["MASTER_ADDR"] = "own"
-    _network.resolve = lambda name: "127.0.0.1" if name == "own" else name
-    _network._outward_address = lambda: "127.0.0.9"
+    addresses.resolve = lambda name: "127.0.0.1" if name == "own" else name
+    addresses._outward_address = lambda: "127.0.0.9"
 
 
 @case(2, launcher=own_launcher)
@@ -359,9 +360,9 @@ def one_host_that_goes_by_its_name_listens_on_loopback(rank, port):
 @case(2, launcher=own_launcher)
 def a_rank_that_misses_the_roll_call_still_joins(rank, port):
     name_this_host(rank, port)
-    _roll_call._PATIENCE_SECONDS = 0
+    colocation._PATIENCE_SECONDS = 0
     if rank == 0:
-        _roll_call._is_held = lambda name: False
+        colocation._is_held = lambda name: False
     dist.init_process_group("xla")
     assert ("127.0.0.9" in listening_addresses()) == (rank == 0)
     dist.barrier()
@@ -369,7 +370,7 @@ def a_rank_that_misses_the_roll_call_still_joins(rank, port):
 
 @case(2)
 def an_unused_parameter_leaves_the_step_one_program(rank):
-    _gradient_sums._PATIENCE_SECONDS = 60
+    gradient_reduction._PATIENCE_SECONDS = 60
     used, unused = (torch.ones(2).to("xla").requires_grad_() for _ in range(2))
     optimizer = torch.optim.SGD([used, unused], 0.5)
     torch_xla.sync(wait=True)

@@ -22,7 +22,7 @@ import torch_xla.distributed.data_parallel as dp
 import torch_xla.distributed.parallel_loader as pl
 import torch_xla.runtime as xr
 from markstep._cli import main
-from torch_xla import _gradient_sums
+from markstep._distributed import gradient_reduction
 
 PAIRS = [[0, 2], [3, 1]]
 
@@ -237,7 +237,7 @@ def layer_of(ordinal):
 
 
 def test_parameter_that_no_replica_uses_does_not_cut_the_step(monkeypatch):
-    monkeypatch.setattr(_gradient_sums, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(gradient_reduction, "_PATIENCE_SECONDS", 60)
 
     def train(ordinal, _):
         used, rare, unused = (layer_of(ordinal) for _ in range(3))

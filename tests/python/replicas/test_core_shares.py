@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from torch_xla import _cores
+from markstep._distributed import cpu_affinity
 
 
 def node(first, count):
@@ -23,7 +23,9 @@ def node(first, count):
     ],
 )
 def test_cores_are_divided(nodes, count, first_cpus):
-    assert [[core[0] for core in share] for share in _cores.divide(nodes, count)] == first_cpus
+    assert [
+        [core[0] for core in share] for share in cpu_affinity.divide(nodes, count)
+    ] == first_cpus
 
 
 def write_tree(root, files):
@@ -36,7 +38,7 @@ def test_topology_is_read_within_the_mask(tmp_path):
     for cpu in range(4):
         siblings = {f"cpu{cpu}/topology/thread_siblings_list": f"{cpu % 2},{cpu % 2 + 2}"}
         write_tree(tmp_path, siblings | {f"cpu{cpu}/node{cpu % 2}": ""})
-    assert _cores.numa_nodes([0, 1, 2], tmp_path) == [[(0, 2)], [(1,)]]
+    assert cpu_affinity.numa_nodes([0, 1, 2], tmp_path) == [[(0, 2)], [(1,)]]
 
 
 @pytest.mark.parametrize(
@@ -53,4 +55,4 @@ def test_topology_is_read_within_the_mask(tmp_path):
 def test_a_containers_quota_is_read(tmp_path, line, files):
     write_tree(tmp_path / "sys/fs/cgroup", files)
     write_tree(tmp_path, {"proc/self/cgroup": line})
-    assert _cores.quota(tmp_path) == 3
+    assert cpu_affinity.quota(tmp_path) == 3

@@ -7,7 +7,7 @@ import torch
 
 import torch_xla.core.xla_model as xm
 import torch_xla.runtime as xr
-from torch_xla import _network
+from markstep._distributed import network
 
 TORCHRUN = {"TORCHELASTIC_RUN_ID": "a", "LOCAL_WORLD_SIZE": 4, "WORLD_SIZE": 8, "RANK": 6}
 
@@ -56,9 +56,9 @@ def test_shards_that_nothing_reduces_over_are_refused(set_variables, name):
 def first_host(monkeypatch):
     """A host at 192.0.2.1 that, as Debian does, knows its own name as 127.0.1.1."""
     names = {"own": "127.0.1.1", "own.example": "192.0.2.1", "other": "192.0.2.2"}
-    monkeypatch.setattr(_network, "resolve", names.get)
-    monkeypatch.setattr(_network, "source_address", lambda target: "192.0.2.1")
-    monkeypatch.setattr(_network, "_outward_address", lambda: "192.0.2.1")
+    monkeypatch.setattr(network, "resolve", names.get)
+    monkeypatch.setattr(network, "source_address", lambda target: "192.0.2.1")
+    monkeypatch.setattr(network, "_outward_address", lambda: "192.0.2.1")
 
 
 @pytest.mark.usefixtures("first_host")
@@ -72,8 +72,8 @@ def first_host(monkeypatch):
     ],
 )
 def test_store_listens_where_the_job_needs_it(master, is_one_host, address):
-    assert _network.store_address(master, is_one_host) == address
-    assert _network.address_to_call(master, is_one_host) in (address, "own.example")
+    assert network.store_address(master, is_one_host) == address
+    assert network.address_to_call(master, is_one_host) in (address, "own.example")
 
 
 @pytest.mark.usefixtures("first_host")
@@ -87,4 +87,4 @@ def test_store_listens_where_the_job_needs_it(master, is_one_host, address):
     ],
 )
 def test_gloo_listens_where_the_other_ranks_can_reach_it(sources, address):
-    assert _network.gloo_address(sources, 0) == address
+    assert network.gloo_address(sources, 0) == address

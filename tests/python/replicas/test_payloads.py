@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from torch_xla import _payloads
+from markstep._distributed import safe_pickle
 
 VALUES = [
     {"a": [1, 2.5, None, True, 1j, b"x"], (1, 2): {3, frozenset("b")}, "r": range(3)},
@@ -25,7 +25,7 @@ VALUES = [
 
 @pytest.mark.parametrize("value", VALUES)
 def test_plain_data_arrives_at_a_replica_that_sent_none(value):
-    arrived = _payloads.decode(_payloads.encode(value)[0], [], 1)
+    arrived = safe_pickle.decode(safe_pickle.encode(value)[0], [], 1)
     assert (type(arrived), repr(arrived)) == (type(value), repr(value))
 
 
@@ -49,7 +49,7 @@ def tensor_with_attribute():
 
 @pytest.mark.parametrize("value", [Calling(), np.array([Calling()]), tensor_with_attribute()])
 def test_a_function_that_a_value_names_is_not_called(value):
-    payload, own_classes = _payloads.encode(value)
+    payload, own_classes = safe_pickle.encode(value)
     with pytest.raises(pickle.UnpicklingError, match="note_call"):
-        _payloads.decode(payload, own_classes, 1)
+        safe_pickle.decode(payload, own_classes, 1)
     assert calls == []

@@ -18,7 +18,8 @@ import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.debug.metrics as met
 from markstep import _engine
-from torch_xla import _drain, _optimizer_recovery
+from markstep._runtime import flush
+from markstep._torch.optim.undo_log import UndoLog
 
 GOOD, BAD = [1, 2], [1, 9]
 
@@ -187,7 +188,7 @@ def test_closures_from_after_the_failure_are_dropped(device, run_async):
         rows.cpu()
     xm.add_step_closure(ran.append, ("next step",), run_async)
     torch_xla.sync()
-    _drain.drain()
+    flush.drain()
     assert ran == ["before", "next step"]
 
 
@@ -211,7 +212,7 @@ def test_an_async_closure_leaves_a_later_failure_to_the_loop(device, read):
     has_read.wait()
     with pytest.raises(IndexError):
         torch_xla.sync(wait=True)
-    _drain.drain()
+    flush.drain()
     assert got == [12]
 
 
@@ -223,7 +224,7 @@ def test_a_step_that_fails_after_others_have_followed_is_not_counted(
     weight, table = torch.ones(2).to(device), torch.ones(3, 2).to(device)
     optimizer = make_optimizer([weight], lr=0.1)
     with monkeypatch.context() as unaware:
-        unaware.setattr(_optimizer_recovery._Journal, "roll_back", lambda *_arguments: None)
+        unaware.setattr(UndoLog, "roll_back", lambda *_arguments: None)
         for rows in (GOOD, BAD, GOOD, BAD, GOOD):
             F.embedding(computed(rows, device), table)
             weight.grad = torch.ones(2).to(device)

@@ -1,0 +1,108 @@
+"""Starts a worker process for each engine, and lets them take turns."""
+
+import contextlib
+import dataclasses
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from markstep._bench.protocol import Engine, Job, Ready, Turn, receive, send
+from markstep._support.errors import CommandError
+
+# Long enough for markstep to overlap recording with execution, as it does in a real loop.
+_TURN_SECONDS = 0.25
+_MIN_STEPS_PER_TURN = 2
+_MIN_TURNS = 3
+# Idle OpenMP threads spin for some milliseconds before they sleep, and give the cores back.
+_PAUSE_SECONDS = 0.05
+_EXIT_TIMEOUT_SECONDS = 5.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    ready: Ready
+    turns: list[Turn]
+
+
+class _Contestant:
+    def __init__(self, process: "subprocess.Popen[bytes]", job: Job) -> None:
+        self._process = process
+        self.engine = job.engine
+        self.outcome = Outcome(self._ask(job), [])
+
+    def take_turn(self, seconds: float) -> None:
+        turns = self.outcome.turns
+        step_seconds = (
+            turns[-1].seconds_per_step if turns else self.outcome.ready.warm_up_seconds[-1]
+        )
+        time.sleep(_PAUSE_SECONDS)
+        turns.append(self._ask(max(_MIN_STEPS_PER_TURN, round(seconds / step_seconds))))
+
+    def _ask(self, request: Job | int) -> Any:
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        try:
+            send(self._process.stdin, request)
+            reply = receive(self._process.stdout)
+        except (EOFError, BrokenPipeError):
+            status = self._process.wait()
+            cause = f"signal {-status}" if status < 0 else f"exit status {status}"
+            raise CommandError(f"the process for {self.engine.value} ended with {cause}") from None
+        if isinstance(reply, CommandError):
+            raise reply
+        return reply
+
+
+@contextlib.contextmanager
+def _worker_process() -> Iterator["subprocess.Popen[bytes]"]:
+    # -P keeps the working directory off the import path. In a session of its own the worker misses
+    # Ctrl-C, so it is stopped from here and prints no traceback.
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "markstep._bench.worker"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
+    try:
+        yield process
+    except BaseException:
+        process.kill()
+        raise
+    finally:
+        try:
+            process.communicate(timeout=_EXIT_TIMEOUT_SECONDS)  # Closing its input ends it.
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.communicate()
+
+
+def race(
+    model: str, batch_size: int | None, image_size: int | None, with_compile: bool, seconds: float
+) -> dict[Engine, Outcome]:
+    """Times the model's step on every engine that suits it, for about `seconds` each."""
+    with contextlib.ExitStack() as processes:
+
+        def start(engine: Engine) -> _Contestant:
+            process = processes.enter_context(_worker_process())
+            return _Contestant(process, Job(engine, model, batch_size, image_size))
+
+        # One at a time, since the first steps are timed too. Eager goes first, to vet the flags.
+        eager = start(Engine.EAGER)
+        engines = [Engine.MARKSTEP]
+        if len(eager.outcome.ready.input_shape) == 4:
+            engines.append(Engine.CHANNELS_LAST)
+        if with_compile:
+            engines.append(Engine.COMPILE)
+        contestants = [eager]
+        for engine in engines:
+            print(f"warming up {engine.value}", file=sys.stderr)
+            contestants.append(start(engine))
+
+        print("taking turns", file=sys.stderr)
+        deadline = time.perf_counter() + seconds * len(contestants)
+        while len(eager.outcome.turns) < _MIN_TURNS or time.perf_counter() < deadline:
+            for contestant in contestants:
+                contestant.take_turn(min(_TURN_SECONDS, seconds / _MIN_TURNS))
+        return {contestant.engine: contestant.outcome for contestant in contestants}

@@ -1,0 +1,1 @@
+"""Saves device tensors to files that load on a machine without markstep."""

@@ -1,0 +1,1 @@
+"""Replicas: how they are launched, how they connect, and their collectives."""

@@ -1,0 +1,1 @@
+"""Exports a model as StableHLO, which JAX and other OpenXLA tools can run."""

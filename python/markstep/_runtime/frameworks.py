@@ -1,0 +1,38 @@
+"""Tells a script that wants the device from one whose framework merely looked for it.
+
+Lightning's `accelerator="auto"` takes the device whenever we report one, and then refuses mixed
+precision. So we report none to a script that has not asked.
+"""
+
+import sys
+from types import FrameType, ModuleType
+
+from _markstep_frameworks import probing_framework
+from markstep._support import environment
+
+# This module loads as markstep starts, before that gives PJRT_DEVICE its default.
+WAS_ONLY_PROBED = probing_framework() is not None and not environment.PJRT_DEVICE.get()
+
+
+def is_device_wanted() -> bool:
+    if not WAS_ONLY_PROBED or environment.PJRT_DEVICE.get():
+        return True
+    # An import of a module that is loaded already leaves no trace but the name that it binds.
+    names = vars(sys.modules["__main__"]).values()
+    packages = {each.__name__.partition(".")[0] for each in names if isinstance(each, ModuleType)}
+    if packages & {"markstep", "torch_xla"}:
+        return True
+    return _lightning_was_told_to_use_it()
+
+
+def _lightning_was_told_to_use_it() -> bool:
+    """Lightning asks for the count while it reads a trainer's arguments, and passes none along."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame.f_globals.get("__name__", "").endswith("connector"):
+            connector = frame.f_locals.get("self")
+            flags = [getattr(connector, f"_{x}_flag", "") for x in ("accelerator", "strategy")]
+            if flags[0] == "tpu" or "xla" in str(flags).lower():
+                return True
+        frame = frame.f_back
+    return False

@@ -1,0 +1,107 @@
+"""The table of the environment variables that the Python code reads or sets.
+
+A variable is read each time that it is needed, because many scripts set it after their imports.
+The engine's own table is `src/support/switches.h`. A test compares both with `docs/switches.md`.
+"""
+
+import os
+from typing import NamedTuple
+
+
+class Variable(NamedTuple):
+    name: str
+    default: str
+    help: str
+
+    def get(self) -> str:
+        """Returns the value, or the default if the variable is unset or empty."""
+        return os.environ.get(self.name) or self.default
+
+    def is_set(self) -> bool:
+        return self.name in os.environ
+
+    def is_on(self) -> bool:
+        """An on-off variable is off when it is empty, `0` or `false`."""
+        return os.environ.get(self.name, self.default).lower() not in ("", "0", "false")
+
+    def as_int(self, fallback: int = 0) -> int:
+        """`fallback` serves a variable whose default depends on the caller."""
+        text = self.get() or str(fallback)
+        if not text.isdecimal() or len(text) > 9:
+            raise ValueError(f"{self.name} must be a whole number from 0, not {text!r}")
+        return int(text)
+
+    def set(self, value: object) -> None:
+        os.environ[self.name] = str(value)
+
+    def set_if_unset(self, value: object, is_inherited: bool = True) -> None:
+        """Unless `is_inherited`, the programs that this process starts do not see the value."""
+        if not self.is_set():
+            self.set(value)
+            if not is_inherited:
+                os.unsetenv(self.name)
+
+
+# Devices and steps
+PJRT_DEVICE = Variable("PJRT_DEVICE", "", "The kind of device: CPU, CUDA or TPU.")
+SELECT_DEFAULT_DEVICE = Variable("PJRT_SELECT_DEFAULT_DEVICE", "1", "Sets PJRT_DEVICE if unset.")
+SYNC_WAIT = Variable("XLA_SYNC_WAIT", "0", "Makes every step end wait for its work.")
+EAGER_MODE = Variable("XLA_USE_EAGER_DEBUG_MODE", "0", "Starts in eager mode.")
+USE_SPMD = Variable("XLA_USE_SPMD", "0", "Asks for sharded tensors, which is refused.")
+
+# Set here, and read by the engine
+DEVICE_COUNT = Variable("CPU_NUM_DEVICES", "1", "The number of xla devices.")
+KERNEL_TIMES = Variable("MARKSTEP_KERNEL_TIMES", "0", "Times each kernel.")
+DISK_CACHE = Variable("XLA_PERSISTENT_CACHE_PATH", "", "The folder of compiled PJRT programs.")
+DISK_CACHE_READ_ONLY = Variable("XLA_PERSISTENT_CACHE_READ_ONLY", "0", "Adds nothing to it.")
+
+# Replicas
+COLLECTIVE_TIMEOUT = Variable("MARKSTEP_COLLECTIVE_TIMEOUT", "1800", "Seconds to wait for a rank.")
+MASTER_ADDR = Variable("MASTER_ADDR", "localhost", "The host of the job's store.")
+MASTER_PORT = Variable("MASTER_PORT", "12355", "The port of the job's store.")
+RANK = Variable("RANK", "", "This process's index among all.")
+WORLD_SIZE = Variable("WORLD_SIZE", "", "The number of processes.")
+LOCAL_RANK = Variable("LOCAL_RANK", "", "This process's index on its host.")
+LOCAL_WORLD_SIZE = Variable("LOCAL_WORLD_SIZE", "", "The number of processes on this host.")
+GROUP_RANK = Variable("GROUP_RANK", "", "This host's index, from torchrun.")
+GROUP_WORLD_SIZE = Variable("GROUP_WORLD_SIZE", "", "The number of hosts, from torchrun.")
+TORCHRUN_STORE = Variable("TORCHELASTIC_USE_AGENT_STORE", "", "True if torchrun serves the store.")
+TORCHRUN_ERROR_FILE = Variable("TORCHELASTIC_ERROR_FILE", "", "A file in this worker's folder.")
+GLOO_INTERFACE = Variable("GLOO_SOCKET_IFNAME", "", "The interface for traffic between hosts.")
+OMP_NUM_THREADS = Variable("OMP_NUM_THREADS", "", "The threads of each process.")
+SHARD_ORDINAL = Variable("XRT_SHARD_ORDINAL", "", "The ordinal outside a replica.")
+SHARD_WORLD_SIZE = Variable("XRT_SHARD_WORLD_SIZE", "", "The world size outside a replica.")
+
+# Debugging and profiling
+METRICS_FILE = Variable("XLA_METRICS_FILE", "", "Where each step end appends the metrics report.")
+XLA_DEBUG = Variable("PT_XLA_DEBUG", "0", "Explains each graph, and points at slow patterns.")
+XLA_DEBUG_LEVEL = Variable("PT_XLA_DEBUG_LEVEL", "", "1 explains compiles, and 2 executions too.")
+XLA_DEBUG_FILE = Variable("PT_XLA_DEBUG_FILE", "", "The file for those explanations.")
+XLA_DEBUG_FRAMES = Variable("PT_XLA_DEBUG_MAX_FRAME", "8", "The stack frames in each of them.")
+GRAPH_FILE = Variable("XLA_SAVE_TENSORS_FILE", "", "Where each submitted graph is appended.")
+GRAPH_FORMAT = Variable("XLA_SAVE_TENSORS_FMT", "text", "That file's format: text, dot or hlo.")
+IR_DEBUG = Variable("XLA_IR_DEBUG", "0", "Keeps each op's scope and source line.")
+HLO_DEBUG = Variable("XLA_HLO_DEBUG", "0", "The same as XLA_IR_DEBUG.")
+PROFILE_FOLDER = Variable("_MARKSTEP_PROFILE_FOLDER", "", "Set by `markstep profile`.")
+
+# PyTorch/XLA's helpers
+DEBUG = Variable("DEBUG", "0", "Makes xu.get_print_fn print.")
+DEBUG_GC = Variable("XLA_DEBUG_GC", "0", "Makes xm.run_gc report what it freed.")
+RATE_SMOOTHING = Variable("RATE_TRACKER_SMOOTHING", "0.8", "The weight of a tracker's last rate.")
+COMPARATOR_FOLDER = Variable("MODELCMP_SAVEDIR", "", "Where the model comparator saves tensors.")
+
+# Set for other libraries
+HUB_KERNELS = Variable("USE_HUB_KERNELS", "", "Lets transformers download kernels.")
+GRPC_FORK_SUPPORT = Variable("GRPC_ENABLE_FORK_SUPPORT", "", "Installs gRPC's fork handlers.")
+
+VARIABLES = [each for each in globals().copy().values() if isinstance(each, Variable)]
+
+
+def with_prefixes(*prefixes: str) -> dict[str, str]:
+    """Returns the variables that are set and start with a prefix, known to the table or not."""
+    return {name: value for name, value in sorted(os.environ.items()) if name.startswith(prefixes)}
+
+
+def for_child(variable: Variable, value: str) -> dict[str, str]:
+    """Returns this process's environment with one more variable, for a program that it starts."""
+    return os.environ | {variable.name: value}

@@ -1,0 +1,1 @@
+"""Hooks into `torch.optim`, which keep an optimizer's state consistent with its parameters."""

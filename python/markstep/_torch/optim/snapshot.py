@@ -1,0 +1,150 @@
+"""The part of an optimizer's state that lives on the host, as it was before one step."""
+
+import itertools
+import operator
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from markstep._runtime.native import engine
+from markstep._runtime.optimizers import is_builtin
+
+_ABSENT = object()
+
+
+class StateCopy:
+    """Copies of an optimizer's dicts of state. Steps that change no entry share one of these."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        dicts = [
+            each for each in (optimizer.state, *optimizer.state.values()) if isinstance(each, dict)
+        ]
+        self.copies: list[tuple[dict[Any, Any], dict[Any, Any]]] = [(x, x.copy()) for x in dicts]
+        self.host_tensors = [
+            value
+            for state in dicts
+            for value in state.values()
+            if type(value) is torch.Tensor and value.is_cpu and value.numel() == 1
+        ]
+        self.is_builtin = is_builtin(optimizer)
+        self._state = optimizer.state
+        self._views = [*dicts, *map(dict.values, dicts)]
+        self._seen = list(itertools.chain(*self._views))
+
+    def is_current(self, optimizer: Optimizer) -> bool:
+        now = list(itertools.chain(*self._views))
+        is_same = len(now) == len(self._seen) and all(map(operator.is_, now, self._seen))
+        return is_same and optimizer.state is self._state
+
+
+class Snapshot:
+    """An optimizer's state before one step. Tensors on the device are held, not copied."""
+
+    def __init__(self, optimizer: Optimizer, devices: Iterable[int], state_copy: StateCopy) -> None:
+        self.devices = devices
+        self.thread = threading.get_ident()
+        self.updates: list[engine.Update] = []  # One for each device, once the step has returned.
+        self.state_copy, self.states = state_copy, state_copy.copies
+        self.host_numbers = list(
+            zip(
+                state_copy.host_tensors,
+                map(torch.Tensor.item, state_copy.host_tensors),
+                strict=True,
+            )
+        )
+        self.groups: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        # Some optimizers count in their groups. A scheduler's later changes must not be undone.
+        self.group_changes: list[tuple[dict[str, Any], str, Any]] = []
+        # An update such as `weight.data = weight.data - step` writes no storage that the engine
+        # could take back. Once the step has returned, only the tensors that it rebound are left.
+        self.old_data: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self.has_inner_steps = False
+        if not state_copy.is_builtin:  # PyTorch's own optimizers do neither.
+            self.groups = [(group, group.copy()) for group in optimizer.param_groups]
+            self.old_data = [(tensor, tensor.data) for tensor in self._tensors()]
+
+    def _tensors(self) -> Iterable[torch.Tensor]:
+        weights = (group["params"] for group, _ in self.groups)
+        values = (saved.values() for _, saved in self.states)
+        return filter(is_plain_device_tensor, itertools.chain(*weights, *values))
+
+    def finish(self) -> None:
+        if self.old_data:
+            self.old_data = [(x, old) for x, old in self.old_data if x.data_ptr() != old.data_ptr()]
+        self.updates = list(map(engine.end_update, self.devices))
+        for group, saved in self.groups:
+            if not _is_unchanged(group, saved):
+                self.group_changes += [
+                    (group, name, saved.get(name, _ABSENT))
+                    for name, value in group.items()
+                    if saved.get(name, _ABSENT) is not value
+                ]
+
+    def is_undone(self) -> bool:
+        return any(map(engine.Update.is_undone, self.updates))
+
+    def is_settled(self) -> bool:
+        return all(map(engine.Update.is_settled, self.updates))
+
+    def has_changed_the_host(self) -> bool:
+        return bool(self.host_numbers or self.group_changes or self.old_data) or not all(
+            itertools.starmap(_is_unchanged, self.states)
+        )
+
+    def holds_replaced_tensors(self) -> bool:
+        return bool(self.old_data) or any(
+            state.get(name) is not value and is_plain_device_tensor(value)
+            for state, saved in self.states
+            for name, value in saved.items()
+        )
+
+    def restore(self) -> None:
+        for tensor, old in self.old_data:
+            tensor.data = old
+        for state, saved in self.states:
+            state.clear()
+            state.update(saved)
+        with torch.inference_mode():
+            for tensor, number in self.host_numbers:
+                tensor.fill_(number)
+        for group, name, value in self.group_changes:
+            if value is _ABSENT:
+                group.pop(name, None)
+            else:
+                group[name] = value
+
+    def counts(self) -> dict[int, Any]:
+        """The step counts that were on the host, by the identity of their parameter's state."""
+        numbers = {id(tensor): number for tensor, number in self.host_numbers}
+        found = {
+            id(state): numbers.get(id(saved["step"]), saved["step"])
+            for state, saved in self.states
+            if "step" in saved
+        }
+        return {key: count for key, count in found.items() if isinstance(count, int | float)}
+
+    def lower_counts(self, amounts: dict[int, Any]) -> None:
+        by_tensor = {}
+        self.states = [(state, saved.copy()) for state, saved in self.states]  # They are shared.
+        for state, saved in self.states:
+            if id(state) not in amounts or "step" not in saved:
+                continue
+            if isinstance(saved["step"], torch.Tensor):
+                by_tensor[id(saved["step"])] = amounts[id(state)]
+            else:
+                saved["step"] -= amounts[id(state)]
+        self.host_numbers = [
+            (tensor, number - by_tensor.get(id(tensor), 0)) for tensor, number in self.host_numbers
+        ]
+
+
+def _is_unchanged(now: dict[Any, Any], saved: dict[Any, Any]) -> bool:
+    """By identity, since comparing tensors would read them."""
+    return len(now) == len(saved) and all(map(operator.is_, now.values(), saved.values()))
+
+
+def is_plain_device_tensor(value: Any) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter) and value.is_xla

@@ -1,0 +1,19 @@
+"""Wraps PyTorch's Python functions where they have no hook for a device."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from markstep._runtime.dispatch_modes import hide_from_dynamo
+
+
+def wrap(owner: object, name: str, replacement: Callable[..., Any]) -> None:
+    """Has `owner.name(...)` call `replacement(original, ...)`."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return replacement(original, *args, **kwargs)
+
+    hide_from_dynamo(wrapper, callees_too=True)
+    setattr(owner, name, wrapper)

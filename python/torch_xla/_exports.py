@@ -1,0 +1,7 @@
+"""Gives the classes that this package re-exports from `markstep` their public names."""
+
+
+def set_public_module(module: str, *classes: type) -> None:
+    """A pickle names a class by its module, and must still load after a private module moves."""
+    for each in classes:
+        each.__module__ = module
