@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(markstep LANGUAGES CXX)
 
 option(MARKSTEP_TESTS "Build the C++ tests and the kernel benchmarks" OFF)
+option(MARKSTEP_QUICK_BUILD "Compile quickly for development, at the cost of speed" OFF)
 set(MARKSTEP_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -28,6 +29,9 @@ include(cmake/unity.cmake)
 # GCC's guess at uninitialised reads misfires on c10's SmallVector.
 add_compile_options(-Wall -Wextra $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -fno-semantic-interposition)
 add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+if(MARKSTEP_QUICK_BUILD)
+  add_compile_options(-O0)
+endif()
 if(MARKSTEP_SANITIZE)
   add_compile_options(-fsanitize=${MARKSTEP_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   add_link_options(-fsanitize=${MARKSTEP_SANITIZE})
@@ -35,8 +39,9 @@ endif()
 
 # The engine. It links no Python.
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS
-  src/support/*.cpp src/graph/*.cpp src/compiler/*.cpp src/runtime/*.cpp src/cpu/*.cpp
-  src/collectives/*.cpp)
+  src/support/*.cpp src/ir/*.cpp src/passes/*.cpp src/runtime/*.cpp src/collectives/*.cpp
+  src/backends/cpu/*.cpp)
+list(FILTER engine_sources EXCLUDE REGEX "/src/backends/cpu/kernels/")
 add_library(markstep SHARED ${engine_sources})
 compile_by_folder(markstep)
 target_include_directories(markstep PUBLIC src)
@@ -48,19 +53,19 @@ include(cmake/kernels.cmake)
 include(cmake/pjrt.cmake)
 
 # PyTorch's xla device, on the engine.
-file(GLOB_RECURSE bridge_sources CONFIGURE_DEPENDS src/bridge/*.cpp)
-add_library(markstep_bridge SHARED ${bridge_sources})
-compile_by_folder(markstep_bridge)
-target_link_libraries(markstep_bridge PUBLIC markstep markstep_pjrt)
-target_link_options(markstep_bridge PRIVATE LINKER:-Bsymbolic-functions)
-install(TARGETS markstep_bridge LIBRARY DESTINATION markstep)
+file(GLOB_RECURSE frontend_sources CONFIGURE_DEPENDS src/frontend/*.cpp)
+add_library(markstep_frontend SHARED ${frontend_sources})
+compile_by_folder(markstep_frontend)
+target_link_libraries(markstep_frontend PUBLIC markstep markstep_pjrt)
+target_link_options(markstep_frontend PRIVATE LINKER:-Bsymbolic-functions)
+install(TARGETS markstep_frontend LIBRARY DESTINATION markstep)
 
 include(cmake/api.cmake)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
 Python_add_library(_engine MODULE WITH_SOABI ${binding_sources})
 compile_by_folder(_engine)
-target_link_libraries(_engine PRIVATE markstep_bridge)
+target_link_libraries(_engine PRIVATE markstep_frontend)
 set_target_properties(_engine PROPERTIES CXX_VISIBILITY_PRESET hidden)
 install(TARGETS _engine LIBRARY DESTINATION markstep)
 

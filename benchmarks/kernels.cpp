@@ -6,9 +6,9 @@
 #include <cstring>
 #include <functional>
 
-#include "cpu/instruction_set.h"
-#include "cpu/library_products.h"
-#include "cpu/peaks.h"
+#include "backends/cpu/emit/library_contractions.h"
+#include "backends/cpu/instruction_set.h"
+#include "backends/cpu/run/peaks.h"
 #include "runtime/host.h"
 
 namespace markstep {
@@ -49,7 +49,7 @@ class Bench {
                                    {0, columns, 1},
                                    threads_};
     product(text("matmul {}x{}{} by {}", rows, depth, a_is_turned ? " turned" : "", columns),
-            *kernels_.matmul(spec), *cpu::library_product(spec),
+            *kernels_.matmul(spec), *cpu::library_contraction(spec),
             {rows * depth, depth * columns, rows * columns}, rows * depth * columns);
   }
 
@@ -73,11 +73,11 @@ class Bench {
       spec.direction = direction;
       product(
           text("conv {} {}x{}^2 {}>{} k{}s{}g{}", name, batch, side, in, out, size, stride, groups),
-          *kernels_.convolution(spec), *cpu::library_product(spec), counts,
+          *kernels_.convolution(spec), *cpu::library_contraction(spec), counts,
           result * spec.taps() * each);
     };
     time(Direction::kForward, "forward", {image, filter, result});
-    time(Direction::kImageGrad, "to image", {result, filter, image});
+    time(Direction::kInputGrad, "to image", {result, filter, image});
     time(Direction::kFilterGrad, "to filter", {result, image, filter});
   }
 
@@ -137,11 +137,12 @@ class Bench {
                   .c_str());
   }
 
-  void product(const std::string& name, const kernels::Product& ours, const kernels::Product& atens,
-               std::array<int64_t, 3> counts, int64_t multiplications) {
+  void product(const std::string& name, const kernels::Contraction& ours,
+               const kernels::Contraction& atens, std::array<int64_t, 3> counts,
+               int64_t multiplications) {
     if (!is_wanted(name)) return;
     const Array a(counts[0]), b(counts[1]), result(counts[2]);
-    const auto time = [&](const kernels::Product& each) {
+    const auto time = [&](const kernels::Contraction& each) {
       return cpu::best_seconds(
           [&] { each.run({{a.floats()}, b.floats(), result.floats()}, workers_); });
     };
@@ -179,7 +180,7 @@ class Bench {
   std::string filter_;
   const kernels::Kernels& kernels_ = cpu::chosen_kernels();
   int threads_ = host_threads();
-  Workers workers_{threads_};
+  ThreadPool workers_{threads_};
   cpu::Peaks peaks_ = cpu::measure_peaks(threads_);
 };
 

@@ -1,6 +1,5 @@
 """Measures what recording an op and compiling a node cost, and memory against length."""
 
-import os
 import statistics
 import time
 
@@ -43,16 +42,12 @@ def train_decoder(model, optimizer, rows, length):
 
 def report_new_lengths():
     model = Decoder(4096, 4096, width=256, head_count=4, depth=4).to("xla")
-    optimizer, times = torch.optim.AdamW(model.parameters()), {True: [], False: []}
+    optimizer, times = torch.optim.AdamW(model.parameters()), []
     for length in range(20, 60):
-        # Naming a pass to skip turns reuse off, and this graph has no use for that one.
-        os.environ["MARKSTEP_SKIP"] = "fold" if length % 2 else ""
         met.clear_all()
         train_decoder(model, optimizer, 3, length)
-        times[bool(met.counter_value("PlanReuse"))].append(met.metric_data("CompileTime")[1] / 1e6)
-    os.environ["MARKSTEP_SKIP"] = ""
-    reused, anew = (statistics.median(times[each]) for each in (True, False))
-    print(f"decoder at a new length: {reused:.1f} ms on a reused plan, {anew:.1f} ms anew")
+        times.append(met.metric_data("CompileTime")[1] / 1e6)
+    print(f"decoder at a new length: {statistics.median(times):.1f} ms to compile")
     for length in (512, 1024, 2048, 4096):
         train_decoder(model, optimizer, 1, length)
         print(f"decoder, 1 x {length}: peak {xm.get_memory_info()['peak_bytes_used'] >> 20} MiB")

@@ -1,13 +1,21 @@
 # The kernels, built once for each instruction set as a module that the engine loads at run time.
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/backends/cpu/kernels/*.cpp)
+
+set(MARKSTEP_KERNELS baseline avx2 avx512 wide CACHE STRING
+  "The instruction sets to build. A development build needs only the best that its CPU has.")
 
 function(add_kernels name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "TEST_ONLY" "LANES;CAPABILITY" "FLAGS")
+  if(NOT name IN_LIST MARKSTEP_KERNELS)
+    return()
+  endif()
   set(target markstep_kernels_${name})
   add_library(${target} MODULE ${kernel_sources})
   compile_by_folder(${target})
   target_link_libraries(${target} PRIVATE markstep)
-  if(NOT MARKSTEP_SANITIZE)
+  if(MARKSTEP_QUICK_BUILD)
+    target_compile_options(${target} PRIVATE -O1)
+  elseif(NOT MARKSTEP_SANITIZE)
     target_compile_options(${target} PRIVATE -O3)
   endif()
   target_compile_options(${target} PRIVATE -ffp-contract=fast -fno-math-errno -Wno-psabi ${arg_FLAGS})

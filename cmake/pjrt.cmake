@@ -9,13 +9,13 @@ endif()
 find_path(PJRT_INCLUDE_DIR pjrt_c_api.h
   HINTS ${package_folders} PATH_SUFFIXES xla_plugins/xla_cpu_pjrt/include)
 
-file(GLOB_RECURSE pjrt_sources CONFIGURE_DEPENDS src/pjrt/*.cpp)
+file(GLOB_RECURSE pjrt_sources CONFIGURE_DEPENDS src/backends/pjrt/*.cpp)
 if(PJRT_INCLUDE_DIR)
   list(FILTER pjrt_sources EXCLUDE REGEX "/c_api/absent.cpp$")
 else()
   message(WARNING "Building without PJRT plugins. For them: pip install xla-cpu-pjrt")
-  list(FILTER pjrt_sources EXCLUDE REGEX "/src/pjrt/c_api/")
-  list(APPEND pjrt_sources src/pjrt/c_api/absent.cpp)
+  list(FILTER pjrt_sources EXCLUDE REGEX "/src/backends/pjrt/c_api/")
+  list(APPEND pjrt_sources src/backends/pjrt/c_api/absent.cpp)
 endif()
 
 add_library(markstep_pjrt SHARED ${pjrt_sources})
@@ -26,5 +26,5 @@ endif()
 target_link_libraries(markstep_pjrt PUBLIC markstep PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(markstep_pjrt PRIVATE LINKER:-Bsymbolic-functions)
 # Its time goes to the plugin, so it is built for a quick compile.
-target_compile_options(markstep_pjrt PRIVATE -O1)
+target_compile_options(markstep_pjrt PRIVATE $<$<NOT:$<BOOL:${MARKSTEP_QUICK_BUILD}>>:-O1>)
 install(TARGETS markstep_pjrt LIBRARY DESTINATION markstep)

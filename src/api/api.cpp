@@ -1,10 +1,10 @@
 #include <c10/core/AutogradState.h>
 #include <markstep/markstep.h>
 
-#include "bridge/install.h"
-#include "bridge/random_stream.h"
-#include "bridge/step.h"
-#include "cpu/backend.h"
+#include "backends/cpu/backend.h"
+#include "frontend/device/random_stream.h"
+#include "frontend/device/step.h"
+#include "frontend/install.h"
 #include "runtime/devices.h"
 #include "support/metrics.h"
 
@@ -26,18 +26,18 @@ c10::Device xla_device() {
   static std::once_flag once;
   std::call_once(once, [] {
     set_backend([](int /*device_index*/) { return cpu::make_backend(); });
-    bridge::install();
+    frontend::install();
   });
   // Backward only records, so a thread of its own gains nothing.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   return {c10::kXLA, static_cast<c10::DeviceIndex>(default_device())};
 }
 
-void mark_step(bool waits) { bridge::end_step(xla_device().index(), waits); }
+void mark_step(bool waits) { frontend::end_step(xla_device().index(), waits); }
 void wait_device_ops() { device(xla_device().index()).wait(); }
 
 void seed_device(uint64_t seed) {
-  bridge::set_random_state(xla_device().index(), seed & INT64_MAX);
+  frontend::set_random_state(xla_device().index(), seed & INT64_MAX);
 }
 
 int64_t read_counter(const std::string& name) { return counter_value(name); }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/op.h"
+#include "ir/op.h"
 
 namespace markstep::collectives {
 namespace {

@@ -2,16 +2,16 @@
 #include <c10/util/Exception.h>
 #include <unistd.h>
 
-#include "bridge/execution_ban.h"
-#include "bridge/install.h"
-#include "bridge/random_stream.h"
-#include "bridge/step.h"
-#include "bridge/watch.h"
-#include "cpu/backend.h"
-#include "cpu/instruction_set.h"
-#include "cpu/kernel_times.h"
-#include "cpu/peaks.h"
-#include "pjrt/backend.h"
+#include "backends/cpu/backend.h"
+#include "backends/cpu/instruction_set.h"
+#include "backends/cpu/run/kernel_times.h"
+#include "backends/cpu/run/peaks.h"
+#include "backends/pjrt/backend.h"
+#include "frontend/device/execution_ban.h"
+#include "frontend/device/random_stream.h"
+#include "frontend/device/step.h"
+#include "frontend/device/watch.h"
+#include "frontend/install.h"
 #include "python/parts.h"
 #include "runtime/bystander.h"
 #include "runtime/devices.h"
@@ -103,7 +103,7 @@ void define_devices(py::module_& module) {
       "sync",
       [](int index, bool waits) {
         wait_was_interrupted = false;
-        bridge::end_step(index, waits);
+        frontend::end_step(index, waits);
       },
       unlocked);
   module.def("wait_was_interrupted", [] { return wait_was_interrupted.load(); });
@@ -116,20 +116,20 @@ void define_devices(py::module_& module) {
   module.def(
       "wait",
       [](int index) {
-        bridge::note_place("wait");
+        frontend::note_place("wait");
         device(index).wait();
       },
       unlocked);
   module.def("finish", [] { for_each_device(&Device::finish); }, unlocked);
   module.def("finish_checks", [] { for_each_device(&Device::finish_checks); }, unlocked);
-  module.def("allow_execution", bridge::allow_execution);
-  module.def("is_execution_allowed", bridge::is_execution_allowed);
-  module.def("exchange_call_digest", bridge::exchange_call_digest);
+  module.def("allow_execution", frontend::allow_execution);
+  module.def("is_execution_allowed", frontend::is_execution_allowed);
+  module.def("exchange_call_digest", frontend::exchange_call_digest);
   module.def("has_started", has_started);
   module.def("cached_program_count",
              [](int index) { return device(index).cached_program_count(); });
-  module.def("rng_state", bridge::random_state);
-  module.def("set_rng_state", bridge::set_random_state);
+  module.def("rng_state", frontend::random_state);
+  module.def("set_rng_state", frontend::set_random_state);
   module.def("set_highest_precision", set_highest_precision);
 }
 
@@ -200,7 +200,7 @@ void define_recovery(py::module_& module) {
   module.def("on_failure",
              [](py::function callback) { failure_callback = callback.release().ptr(); });
   set_failure_listener(call_failure_callback);
-  bridge::register_step_queries();
+  frontend::register_step_queries();
 }
 
 void define_kernel_facts(py::module_& module) {
@@ -251,7 +251,7 @@ PYBIND11_MODULE(_engine, module) {
     auto on_plugin = pjrt::make_backend(device_index);
     return on_plugin ? std::move(on_plugin) : cpu::make_backend();
   });
-  bridge::install();
+  frontend::install();
   define_devices(module);
   define_resources(module);
   define_recovery(module);

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "bridge/watch.h"
+#include "frontend/device/watch.h"
 #include "python/parts.h"
 #include "runtime/observer.h"
 
@@ -101,7 +101,7 @@ void define_profiler(py::module_& module) {
   module.def("discard_capture", [] { stop_capture(); });
   module.def("keep_places", keep_places);
   module.def("observe", observe_with);
-  module.def("check_finite", bridge::check_finite);
+  module.def("check_finite", frontend::check_finite);
 }
 
 }  // namespace markstep

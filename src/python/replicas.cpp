@@ -1,7 +1,7 @@
 #include <pybind11/chrono.h>
 
-#include "bridge/watch.h"
 #include "collectives/group.h"
+#include "frontend/device/watch.h"
 #include "python/parts.h"
 #include "runtime/devices.h"
 #include "runtime/host.h"
@@ -18,7 +18,7 @@ void define_replicas(py::module_& module) {
       .def("set_timeout", &Group::set_timeout)
       .def("share",
            [](Group& group, const std::string& name, const std::string& payload) {
-             bridge::note_place(name);
+             frontend::note_place(name);
              py::list payloads;
              for (const std::string& each : group.share(name, payload))
                payloads.append(py::bytes(each));

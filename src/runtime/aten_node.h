@@ -3,7 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "graph/graph.h"
+#include "ir/graph.h"
 
 namespace markstep {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/ops/sources.h"
+#include "ir/ops/sources.h"
 #include "runtime/buffer.h"
 #include "runtime/communicator.h"
 #include "runtime/history.h"
@@ -21,8 +21,9 @@ class TorchProfile;
 // All that a program depends on besides its graph.
 struct CompileOptions {
   int threads = 1;
-  std::string settings = {};
+  std::string skipped_passes = {};
   bool highest_precision = false;
+  std::string settings = {};  // Anything else that one back end reads.
 
   bool operator==(const CompileOptions&) const = default;
 };

@@ -5,8 +5,8 @@
 #include <limits>
 #include <memory>
 
-#include "graph/access.h"
-#include "graph/type.h"
+#include "ir/access.h"
+#include "ir/type.h"
 #include "support/memory.h"
 
 namespace markstep {
@@ -26,9 +26,9 @@ struct Failure {
 using FailurePtr = std::shared_ptr<Failure>;
 
 // A value in an accelerator's memory.
-class Resident {
+class DeviceMemory {
  public:
-  virtual ~Resident() = default;
+  virtual ~DeviceMemory() = default;
   // Its bytes, in row-major order.
   virtual Memory download() const = 0;
 };
@@ -42,7 +42,7 @@ struct Buffer {
   JobNumber job = 0;
   // Once that job has ended, one of these is set.
   Memory memory;
-  std::shared_ptr<Resident> resident;  // It may also be a copy of `memory`.
+  std::shared_ptr<DeviceMemory> resident;  // It may also be a copy of `memory`.
   FailurePtr failure;
   // The same bytes in another layout, where there was no memory to convert them.
   std::shared_ptr<const Buffer> unconverted;

@@ -2,7 +2,7 @@
 // program serves every step, and any set of replicas.
 #pragma once
 
-#include "graph/graph.h"
+#include "ir/graph.h"
 #include "runtime/communicator.h"
 
 namespace markstep {

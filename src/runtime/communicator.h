@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/type.h"
+#include "ir/type.h"
 #include "support/place.h"
 
 namespace markstep {

@@ -3,8 +3,8 @@
 #include "runtime/bystander.h"
 #include "runtime/devices.h"
 #include "runtime/host.h"
+#include "support/environment.h"
 #include "support/metrics.h"
-#include "support/switches.h"
 
 namespace markstep {
 namespace {
@@ -24,9 +24,9 @@ void set_failure_listener(void (*listener)()) { failure_listener = listener; }
 
 Device::Device(std::unique_ptr<Backend> backend, int index)
     : backend_(std::move(backend)),
-      cache_(switches::kCacheSize.integer(1, INT32_MAX)),
+      cache_(environment::kCacheSize.integer(1, INT32_MAX)),
       index_(index) {
-  keep_recent_samples(switches::kMetricSamples.integer(1, INT32_MAX));
+  keep_recent_samples(environment::kMetricSamples.integer(1, INT32_MAX));
 }
 
 void Device::require_usable() const {
@@ -171,7 +171,7 @@ std::shared_ptr<Communicator> Device::communicator() {
   return communicator_;
 }
 
-BufferPtr Device::fetch(Contents& contents) {
+BufferPtr Device::fetch(StorageState& contents) {
   std::unique_lock lock(*mutex_);
   // All pending work, not just this value's: the rest would otherwise compute its share again.
   std::optional<Span> stall;  // From here, as the executor may take this thread's core.
@@ -191,7 +191,7 @@ BufferPtr Device::fetch(Contents& contents) {
   return buffer;
 }
 
-bool Device::is_spoiled(const Contents& contents) {
+bool Device::is_spoiled(const StorageState& contents) {
   std::unique_lock lock(*mutex_);
   const BufferPtr buffer = contents.buffer;
   lock.unlock();
@@ -199,12 +199,12 @@ bool Device::is_spoiled(const Contents& contents) {
   return buffer && buffer->failure;
 }
 
-void Device::assign(Contents& contents, BufferPtr buffer) {
+void Device::assign(StorageState& contents, BufferPtr buffer) {
   const std::lock_guard lock(*mutex_);
   trace_.assign(contents, std::move(buffer));
 }
 
-bool Device::is_from_failed_step(const Contents& contents) {
+bool Device::is_from_failed_step(const StorageState& contents) {
   const std::lock_guard lock(*mutex_);
   const Buffer* buffer = contents.buffer.get();
   return buffer != nullptr && executor_->has_done(buffer->job) &&

@@ -69,14 +69,14 @@ class Device {
   void release_memory();
 
   // A storage's value, computed. Null if it was never written.
-  BufferPtr fetch(Contents& contents);
+  BufferPtr fetch(StorageState& contents);
   // Whether a failure has left the storage with no value. It waits for submitted work alone.
-  bool is_spoiled(const Contents& contents);
+  bool is_spoiled(const StorageState& contents);
   // Whether the storage's value is known by now to be one that eager would not have made.
-  bool is_from_failed_step(const Contents& contents);
-  void assign(Contents& contents, BufferPtr buffer);
+  bool is_from_failed_step(const StorageState& contents);
+  void assign(StorageState& contents, BufferPtr buffer);
   // Runs a trace of the caller's own on the calling thread, beside the executor. Only a back end
-  // whose values are `Resident` can do that.
+  // whose values are `DeviceMemory` can do that.
   void run_beside(Trace& trace);
 
   // Makes the device a replica, or with null ends that.

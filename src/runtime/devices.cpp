@@ -4,8 +4,8 @@
 #include <cstdlib>
 
 #include "runtime/host_allocator.h"
+#include "support/environment.h"
 #include "support/fork.h"
-#include "support/switches.h"
 
 namespace markstep {
 namespace {
@@ -43,7 +43,7 @@ void set_backend(std::unique_ptr<Backend> (*make)(int device_index)) { make_back
 
 int device_count() {
   return has_started() ? fixed_count.load()
-                       : static_cast<int>(switches::kDeviceCount.integer(1, kMostDevices));
+                       : static_cast<int>(environment::kDeviceCount.integer(1, kMostDevices));
 }
 
 bool has_started() { return fixed_count != 0; }
@@ -59,7 +59,7 @@ std::vector<int> started_devices() {
 void require_device(int index) {
   if (index == 0 || (index > 0 && index < device_count())) return;
   fail(ErrorKind::kIndex, text("there is no device xla:{}: the last is xla:{}. Set {} for more.",
-                               index, device_count() - 1, switches::kDeviceCount.name));
+                               index, device_count() - 1, environment::kDeviceCount.name));
 }
 
 Device& device(int index) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/type.h"
+#include "ir/type.h"
 
 namespace markstep {
 

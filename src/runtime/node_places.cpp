@@ -1,6 +1,6 @@
 #include "runtime/node_places.h"
 
-#include "graph/print.h"
+#include "ir/print.h"
 
 namespace markstep {
 

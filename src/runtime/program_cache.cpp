@@ -1,6 +1,6 @@
 #include "runtime/program_cache.h"
 
-#include "graph/difference.h"
+#include "ir/difference.h"
 #include "support/memory.h"
 #include "support/metrics.h"
 

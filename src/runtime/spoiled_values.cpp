@@ -1,6 +1,6 @@
 #include "runtime/spoiled_values.h"
 
-#include "graph/ops/sources.h"
+#include "ir/ops/sources.h"
 #include "support/metrics.h"
 
 namespace markstep {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "graph/graph.h"
+#include "ir/graph.h"
 #include "runtime/buffer.h"
 
 namespace markstep {

@@ -24,7 +24,7 @@ Op scalar_op(int32_t index, DType dtype) {
 
 }  // namespace
 
-Value Trace::read(Contents& contents) {
+Value Trace::read(StorageState& contents) {
   if (contents.pending != kNoValue) return {graph_, contents.pending};
   if (!contents.buffer) return {};
   Buffer& buffer = *contents.buffer;
@@ -36,7 +36,7 @@ Value Trace::read(Contents& contents) {
   return {graph_, buffer.input};
 }
 
-void Trace::write(Contents& contents, Value value) {
+void Trace::write(StorageState& contents, Value value) {
   if (contents.pending == kNoValue) {
     if (written_.empty()) first_written_at_ = event_time();
     contents.slot = static_cast<uint32_t>(written_.size());
@@ -52,7 +52,7 @@ Value Trace::scalar(DType dtype, Element element) {
   return {graph_, graph_.add(scalar_op(static_cast<int32_t>(scalars_.size()) - 1, dtype), {})};
 }
 
-void Trace::assign(Contents& contents, BufferPtr buffer) {
+void Trace::assign(StorageState& contents, BufferPtr buffer) {
   if (std::exchange(contents.pending, kNoValue) != kNoValue) {
     written_[contents.slot] = nullptr;
     --pending_count_;
@@ -119,7 +119,7 @@ void Trace::add_to_metrics() const {
 // Drops the storages that have died, and numbers the others as the graph's outputs.
 void Trace::add_outputs() {
   std::erase_if(writes_, [&](const StorageWrite& write) { return !written_[write.output]; });
-  for (Contents* contents : written_) {
+  for (StorageState* contents : written_) {
     if (contents == nullptr) continue;
     const Buffer* old = contents->buffer.get();
     const bool is_input = old != nullptr && old->trace == number_;
@@ -167,7 +167,7 @@ Job Trace::take_job(JobNumber number, ProgramCache& cache, Backend& backend, boo
   }
   const Program* program = job.compiled->program.get();
   for (size_t index = 0; index < written_.size(); ++index) {
-    Contents& contents = *written_[index];
+    StorageState& contents = *written_[index];
     const ValueId value = std::exchange(contents.pending, kNoValue);
     auto output = std::make_shared<Buffer>(program != nullptr ? program->output_types()[index]
                                                               : graph_.type(value));

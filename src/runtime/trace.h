@@ -12,7 +12,7 @@
 namespace markstep {
 
 // The lazy state of one storage. Its value, in row-major order, is the storage's bytes.
-struct Contents {
+struct StorageState {
   BufferPtr buffer;            // As last submitted; null if never written.
   ValueId pending = kNoValue;  // A newer value, in the trace.
   uint32_t slot = 0;           // Its place among the trace's written storages, while pending.
@@ -26,11 +26,11 @@ class Trace {
   Element scalar_at(int32_t index) const { return scalars_[index]; }
 
   // No value for a storage that was never written.
-  Value read(Contents& contents);
-  void write(Contents& contents, Value value);
+  Value read(StorageState& contents);
+  void write(StorageState& contents, Value value);
   Value scalar(DType dtype, Element element);
   // Gives a storage a ready value, or none.
-  void assign(Contents& contents, BufferPtr buffer);
+  void assign(StorageState& contents, BufferPtr buffer);
 
   // Records the start of a collective, and gives its token and the scalar that names it.
   std::pair<Value, Value> start(std::shared_ptr<Transfer> transfer, std::span<const Value> tensors,
@@ -83,8 +83,8 @@ class Trace {
   uint64_t number_ = 1;
   std::vector<BufferPtr> inputs_;
   std::vector<Element> scalars_;
-  std::vector<Contents*> written_;    // Null where a storage has died since.
-  std::vector<StorageWrite> writes_;  // By their places in `written_`.
+  std::vector<StorageState*> written_;  // Null where a storage has died since.
+  std::vector<StorageWrite> writes_;    // By their places in `written_`.
   std::vector<NodeRange> updates_;
   std::optional<OpenUpdate> update_;
   std::pair<int64_t, FailurePtr> abandoned_;  // From which node on, and why.
@@ -92,7 +92,7 @@ class Trace {
   int64_t start_ = 0;  // How many nodes the earlier graphs had.
   uint32_t float_mode_ = markstep::float_mode();
   std::vector<std::shared_ptr<Transfer>> transfers_;
-  Contents last_token_;
+  StorageState last_token_;
   NodePlaces places_;
   int64_t first_written_at_ = 0, first_marked_at_ = 0;
   size_t pending_count_ = 0;

@@ -16,11 +16,11 @@
 
 #include "support/arithmetic.h"
 #include "support/container.h"
+#include "support/environment.h"
 #include "support/error.h"
 #include "support/faults.h"
 #include "support/fork.h"
 #include "support/memory_cache.h"
-#include "support/switches.h"
 
 namespace markstep {
 namespace {
@@ -37,7 +37,7 @@ constexpr int64_t kScratchReserve = int64_t{128} << 20;
 thread_local int64_t mapped_by_thread = 0;
 
 std::byte* map_pages(int64_t bytes) {
-  static const bool kUseHugePages = switches::kHugePages.enabled();
+  static const bool kUseHugePages = environment::kHugePages.enabled();
   const int64_t slack = kUseHugePages && bytes >= kHugePage ? kHugePage : 0;
   void* mapped =
       mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -2,12 +2,13 @@
 
 #include <string>
 
-#include "cpu/backend.h"
-#include "graph/ops/convolution.h"
-#include "graph/ops/indexing.h"
-#include "graph/ops/matmul.h"
-#include "graph/ops/movement.h"
-#include "graph/ops/reductions.h"
+#include "backends/cpu/backend.h"
+#include "backends/cpu/target.h"
+#include "ir/ops/convolution.h"
+#include "ir/ops/indexing.h"
+#include "ir/ops/matmul.h"
+#include "ir/ops/movement.h"
+#include "ir/ops/reductions.h"
 
 namespace markstep::test {
 
@@ -23,10 +24,8 @@ class Builder {
 
   // The plan after the named pass, verified after each.
   Plan compile(std::string_view last_pass = "memory", const std::string& skipped = "") const {
-    const std::span<const Pass> all = cpu::passes();
-    const auto count = std::ranges::find(all, last_pass, &Pass::name) - all.begin() + 1;
-    return run_pipeline(graph, all.first(count),
-                        {.skip = skipped, .verify = true, .target = {threads}});
+    return cpu::pipeline().run(graph, cpu::host_target(threads),
+                               {.skip = skipped, .verify = true, .last_pass = last_pass});
   }
 
   Graph graph;

@@ -81,7 +81,7 @@ class Convolutions : public ProductTest {
                      unwritten(std::ssize(given.result))};
     const float *image = given.image.data(), *filter = given.filter.data(),
                 *slope = given.result.data();
-    const auto go = [&](Direction direction, const kernels::ProductOperands& operands,
+    const auto go = [&](Direction direction, const kernels::ContractionOperands& operands,
                         int64_t width) {
       spec.direction = direction;
       run_both_ways(*kernels.convolution(spec), operands, width);
@@ -91,7 +91,7 @@ class Convolutions : public ProductTest {
       go(spec.direction, {{slope}, filter, got.image.data(), nullptr, {image}, got.filter.data()},
          out);
     } else {
-      go(Direction::kImageGrad, {{slope}, filter, got.image.data()}, out);
+      go(Direction::kInputGrad, {{slope}, filter, got.image.data()}, out);
       go(Direction::kFilterGrad, {{slope}, image, got.filter.data()}, 0);
     }
     go(Direction::kForward, {{image}, filter, got.result.data()}, spec.image.channels);
@@ -110,7 +110,7 @@ class Convolutions : public ProductTest {
       want.filter[w] += double{given.result[y]} * given.image[x];
     });
     const double tolerance = spec.allows_winograd ? 2e-5 : 2e-6;
-    for (const Direction direction : {Direction::kImageGrad, Direction::kBothGrads}) {
+    for (const Direction direction : {Direction::kInputGrad, Direction::kBothGrads}) {
       spec.direction = direction;
       if (direction == Direction::kBothGrads && !kernels.sweeps_both_grads(spec)) continue;
       const Trio<Floats> got = run(spec, given);
@@ -250,7 +250,7 @@ TEST_P(Convolutions, InfinitiesAndNaNsReachOnlyTheSumsThatHoldThem) {
                                       spec_of(2, {9, 9, 12}, 12, kHalving, kHalving, 3)}) {
     for (const auto operand :
          {&Trio<Floats>::image, &Trio<Floats>::filter, &Trio<Floats>::result}) {
-      // A direct filter gradient multiplies by padding, so only inner slopes are spoiled.
+      // A direct filter gradient multiplies by padding, so only inner gradients are spoiled.
       const bool is_slope = operand == &Trio<Floats>::result;
       Trio<Floats> given = operands_for(spec);
       Floats& values = given.*operand;

@@ -8,7 +8,7 @@
 #include <random>
 #include <vector>
 
-#include "cpu/instruction_set.h"
+#include "backends/cpu/instruction_set.h"
 
 namespace markstep::test {
 
@@ -44,7 +44,7 @@ class KernelTest : public testing::TestWithParam<std::string> {
   }
 
   const kernels::Kernels kernels = cpu::load_kernels(GetParam());
-  Workers workers{kThreads};
+  ThreadPool workers{kThreads};
   std::mt19937 random{1};
 };
 

@@ -10,7 +10,7 @@ class ProductTest : public KernelTest {
  protected:
   // Runs a product plainly. Then, if it takes hooks, with prologues that supply the operands and
   // an epilogue that doubles; that must give the same bits.
-  void run_both_ways(const kernels::Product& product, const kernels::ProductOperands& plain,
+  void run_both_ways(const kernels::Contraction& product, const kernels::ContractionOperands& plain,
                      int64_t a_width) {
     product.run(plain, workers);
     const kernels::Blocks blocks = product.blocks();

@@ -77,7 +77,7 @@ TEST_P(Rows, BernoulliIsPhiloxAndTheSameOnEveryBuild) {
       EXPECT_EQ(drawn[index], margin > 0 ? 1 : 0);
     }
   }
-  Workers alone(1);
+  ThreadPool alone(1);
   kernels.bernoulli(7, 0.3F, std::ssize(drawn), drawn.data(), workers);
   cpu::load_kernels("baseline").bernoulli(7, 0.3F, std::ssize(drawn), baseline.data(), alone);
   EXPECT_EQ(drawn, baseline);

@@ -22,16 +22,16 @@ class Sequences : public KernelTest {
     return all;
   }
 
-  void check_gradients(const auto& plain, const Operands& operands, const Floats& slopes,
+  void check_gradients(const auto& plain, const Operands& operands, const Floats& output_grad,
                        const std::vector<Floats>& gradients) {
     constexpr double kStep = 1e-6;
-    const double start = dot(plain(operands), slopes);
+    const double start = dot(plain(operands), output_grad);
     for (size_t index = 0; index < gradients.size(); ++index) {
       const Floats direction = random_floats(std::ssize(gradients[index]));
       Operands moved = operands;
       for (size_t at = 0; at < direction.size(); ++at) moved[index][at] += kStep * direction[at];
-      EXPECT_NEAR(dot(gradients[index], direction), (dot(plain(moved), slopes) - start) / kStep,
-                  2e-3)
+      EXPECT_NEAR(dot(gradients[index], direction),
+                  (dot(plain(moved), output_grad) - start) / kStep, 2e-3)
           << "operand " << index;
     }
   }
@@ -49,7 +49,7 @@ TEST_P(Sequences, Attention) {
     const Floats query = random_floats(queries * heads * width),
                  key = random_floats(keys * key_heads * width),
                  value = random_floats(std::ssize(key));
-    const Floats mask = random_floats(queries * keys), slopes = random_floats(std::ssize(query));
+    const Floats mask = random_floats(queries * keys), gradients = random_floats(std::ssize(query));
     const kernels::AttentionInputs in{query.data(),
                                       key.data(),
                                       value.data(),
@@ -83,10 +83,10 @@ TEST_P(Sequences, Attention) {
     Floats result = unwritten(std::ssize(query)), totals = unwritten(queries * heads);
     std::vector<Floats> grads{result, unwritten(std::ssize(key)), unwritten(std::ssize(key))};
     kernels.attend(spec, in, result.data(), totals.data(), workers);
-    kernels.attend_backward(spec, in, {result.data(), totals.data(), slopes.data()},
+    kernels.attend_backward(spec, in, {result.data(), totals.data(), gradients.data()},
                             {grads[0].data(), grads[1].data(), grads[2].data()}, workers);
     ASSERT_TRUE(is_close(result, plain(widened({query, key, value}))));
-    check_gradients(plain, widened({query, key, value}), slopes, grads);
+    check_gradients(plain, widened({query, key, value}), gradients, grads);
   }
 }
 
@@ -132,7 +132,7 @@ TEST_P(Sequences, Recurrence) {
     for (float& weight : weights) weight /= 8;
     const Floats inputs = random_floats(spec.gates() * all),
                  bias = random_floats(spec.gates() * width), hidden = random_floats(state),
-                 cell = random_floats(state), slopes = random_floats(all), zeros(state);
+                 cell = random_floats(state), gradients = random_floats(all), zeros(state);
     Floats outputs = unwritten(all), gates = unwritten(4 * all),
            products = unwritten(spec.gates() * all);
     std::vector<Floats> last(2, unwritten(state)), before(2, outputs),
@@ -151,7 +151,7 @@ TEST_P(Sequences, Recurrence) {
                            {running.data(),
                             weights.data(),
                             {gates.data(), {before[0].data(), before[1].data()}},
-                            slopes.data(),
+                            gradients.data(),
                             {zeros.data(), zeros.data()},
                             grads[0].data(),
                             (spec.is_lstm ? grads[0] : products).data(),
@@ -162,7 +162,7 @@ TEST_P(Sequences, Recurrence) {
       return plain_recurrence(spec, running, weights, bias, x);
     };
     ASSERT_TRUE(is_close(outputs, plain(widened({inputs, hidden, cell}))));
-    check_gradients(plain, widened({inputs, hidden, cell}), slopes, grads);
+    check_gradients(plain, widened({inputs, hidden, cell}), gradients, grads);
   }
 }
 

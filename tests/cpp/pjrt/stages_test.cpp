@@ -1,9 +1,9 @@
-#include "pjrt/stages.h"
+#include "backends/pjrt/passes/stages.h"
 
 #include <gtest/gtest.h>
 
+#include "backends/pjrt/module.h"
 #include "builder.h"
-#include "pjrt/module.h"
 #include "runtime/collective_nodes.h"
 
 namespace markstep::test {

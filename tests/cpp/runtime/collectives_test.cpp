@@ -75,7 +75,7 @@ std::vector<float> sums_on(const std::shared_ptr<PostOffice>& office, int rank) 
   const Type type{DType::kF32, {7}};
   std::vector<float> sums;
   for (int step = 0; step < 20; ++step) {
-    Contents total;
+    StorageState total;
     device.record([&](Trace& trace) {
       const Value own =
           broadcast(trace.scalar(type.dtype, Element::of(type.dtype, rank + step)), type.shape);
@@ -113,10 +113,11 @@ TEST(Collectives, WorkRunsBetweenAStartAndItsWait) {
   const Value sum =
       emit(Received{0, type, true}, {emit(AwaitTransfers{}, {token, transfer}), transfer});
   for (const Value output : {sum, matmul(late, x), token}) graph.add_output({output.id()});
-  const Plan plan = run_pipeline(graph, cpu::passes(), {.verify = true});
+  const Plan plan = cpu::pipeline().run(graph, cpu::host_target(1), {.verify = true});
   std::vector<std::string> order;
-  order.reserve(plan.steps.size());
-  for (const Step& step : plan.steps) order.push_back(plan.graph.op(step.nodes[0]).name());
+  order.reserve(plan.kernels.size());
+  for (const FusedKernel& kernel : plan.kernels)
+    order.push_back(plan.graph.op(kernel.earliest_node()).name());
   EXPECT_EQ(joined(order, ", "),
             "matmul, start_transfer, matmul, matmul, await_transfers, received 0");
 }

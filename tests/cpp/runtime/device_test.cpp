@@ -10,7 +10,7 @@
 namespace markstep::test {
 namespace {
 
-// One storage, as the bridge would hold it.
+// One storage, as the front end would hold it.
 class Variable {
  public:
   Variable(Device& device, const Type& type, double value) : device_(device) {
@@ -35,7 +35,7 @@ class Variable {
 
  private:
   Device& device_;
-  Contents contents_;
+  StorageState contents_;
 };
 
 class Runtime : public testing::Test {

@@ -1,16 +1,15 @@
-#include "support/workers.h"
-
 #include <gtest/gtest.h>
 
 #include <stdexcept>
 
 #include "support/faults.h"
+#include "support/thread_pool.h"
 
 namespace markstep::test {
 namespace {
 
-TEST(Workers, RunEachTaskOnceAwakeOrAsleep) {
-  Workers workers(4);
+TEST(ThreadPool, RunEachTaskOnceAwakeOrAsleep) {
+  ThreadPool workers(4);
   for (int round = 0; round < 2000; ++round) {
     std::vector<int> runs(round % 23);
     workers.run(std::ssize(runs), [&](int64_t task, Scratch& /*scratch*/) { ++runs[task]; });
@@ -19,8 +18,8 @@ TEST(Workers, RunEachTaskOnceAwakeOrAsleep) {
   }
 }
 
-TEST(Workers, PassAnExceptionOnAndStayUsable) {
-  Workers workers(3);
+TEST(ThreadPool, PassAnExceptionOnAndStayUsable) {
+  ThreadPool workers(3);
   std::atomic<int> finished = 0;
   const auto task = [&](int64_t index, Scratch& /*scratch*/) {
     if (index == 5) throw std::domain_error("five");
@@ -32,10 +31,10 @@ TEST(Workers, PassAnExceptionOnAndStayUsable) {
   EXPECT_EQ(finished, 4);
 }
 
-TEST(Workers, RunOnTheThreadsThatCouldBeStarted) {
+TEST(ThreadPool, RunOnTheThreadsThatCouldBeStarted) {
   for (const int64_t granted : {0, 2}) {
     inject_faults(Resource::kThread, granted, 1000);
-    Workers workers(6);
+    ThreadPool workers(6);
     std::atomic<int> finished = 0;
     for (int round = 0; round < 10; ++round)
       workers.run(20, [&](int64_t /*task*/, Scratch& /*scratch*/) { ++finished; });

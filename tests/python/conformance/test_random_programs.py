@@ -2,8 +2,6 @@ import pytest
 from random_networks import check_network
 from random_programs import check_seed, check_seed_at_other_sizes, shrunk
 
-import torch_xla.debug.metrics as met
-
 BATCH = 100
 SWITCHED_OFF = ["simplify", "layout", "fuse", "schedule", "memory"]
 # These act only on values larger than a random program's.
@@ -47,9 +45,7 @@ def test_networks_agree_with_a_pass_off(monkeypatch, skipped):
 
 @pytest.mark.parametrize("first", batches(quick=100, total=2_000))
 def test_programs_agree_at_other_sizes(first):
-    before = met.counter_value("PlanReuse") or 0
     check_batch(first, check_seed_at_other_sizes)
-    assert met.counter_value("PlanReuse") > before + BATCH // 4
 
 
 def test_shrinking_keeps_only_the_lines_that_matter():

@@ -1,0 +1,115 @@
+#include "backends/cpu/emit/kernel_builder.h"
+
+#include "backends/cpu/emit/loop_builder.h"
+
+namespace markstep::cpu {
+namespace {
+
+using kernels::Addresses;
+
+// A prologue, with its place among the kernel's operands.
+struct Prologue {
+  std::shared_ptr<const kernels::Loop> loop = {};
+  int64_t first_operand = 0, operand_count = 0, result = 0, width = 0;
+
+  auto bound_to(Addresses at) const {
+    return [this, at](int64_t first, int64_t last, float* to, Scratch& scratch) {
+      const Scratch::Frame frame(scratch);
+      auto* operands = scratch.take<std::byte*>(operand_count);
+      std::copy_n(at + first_operand, operand_count, operands);
+      operands[result] = reinterpret_cast<std::byte*>(to - first * width);
+      loop->run_rows(operands, first, last, scratch);
+    };
+  }
+};
+
+// Its operands are the product's inputs and results, then the epilogue's, then the prologues'.
+struct FusedContraction {
+  std::shared_ptr<const kernels::Contraction> contraction;
+  bool has_image;  // A third input, and a second result.
+  std::shared_ptr<const kernels::Loop> epilogue = {};
+  Prologue prologue = {}, input_prologue = {};
+
+  void operator()(Addresses at, ThreadPool& workers) const {
+    const Scratch::Frame frame(workers.scratch());
+    auto* partials = workers.scratch().take<double>(epilogue ? epilogue->partial_count() : 0);
+    const Addresses after_operands = at + (has_image ? 5 : 3);
+    const auto after = [&](int64_t block, Scratch& scratch) {
+      epilogue->run_block(after_operands, partials, block, scratch);
+    };
+    const auto before = prologue.bound_to(at), before_image = input_prologue.bound_to(at);
+    kernels::ContractionOperands operands{
+        {as<float>(at[0])}, as<float>(at[1]), as<float>(at[has_image ? 3 : 2])};
+    if (has_image) {
+      operands.image = {as<float>(at[2])};
+      operands.filter_grad = as<float>(at[4]);
+    }
+    if (prologue.loop) operands.a.prologue = before;
+    if (input_prologue.loop) operands.image.prologue = before_image;
+    if (epilogue) operands.epilogue = after;
+    contraction->run(operands, workers);
+    if (epilogue) epilogue->finish(after_operands, partials, workers.scratch());
+  }
+};
+
+EmittedKernel emit_contraction(const FusedKernel& kernel, const Site& site,
+                               std::vector<ValueId> operands) {
+  const Plan& plan = site.plan;
+  const Op& op = plan.graph.op(site.node);
+  const Implementation& implementation = Implementations::of(op);
+  const HookWidths widths = implementation.hooks(op, site);
+  FusedContraction fused{implementation.contraction(op, site), site.input_count() == 3};
+  if (!kernel.loop.empty()) {
+    std::vector<FusedKernel::Overwrite> overwrites = kernel.overwrites;
+    if (kernel.staged) overwrites.push_back(*kernel.staged);
+    LoopDescription loop =
+        describe_loop(plan, kernel.loop, kernel.writes, overwrites, widths.epilogue);
+    loop.spec.blocks = fused.contraction->blocks();
+    fused.epilogue = site.kernels.loop(loop.spec);
+    operands.insert(operands.end(), loop.operands.begin(), loop.operands.end());
+  }
+  for (const auto& [input, nodes] : kernel.prologues) {
+    const ValueId result = plan.root(operands[input]);
+    const LoopDescription loop = describe_loop(plan, nodes, {&result, 1}, {}, widths.before(input));
+    // Named, since GCC 12 miscompiles a braced list assigned to a conditional.
+    Prologue& prologue = input == 0 ? fused.prologue : fused.input_prologue;
+    prologue = {site.kernels.loop(loop.spec), std::ssize(operands), std::ssize(loop.operands),
+                loop.spec.results[0].operand, widths.before(input)};
+    operands.insert(operands.end(), loop.operands.begin(), loop.operands.end());
+  }
+  if (kernel.staged) {
+    for (ValueId& operand : operands) {
+      if (site.plan.root(operand) == kernel.staged->read) operand = kernel.staged->written;
+    }
+  }
+  return {std::move(operands), std::move(fused)};
+}
+
+}  // namespace
+
+EmittedLoop emit_loop(const Plan& plan, const FusedKernel& kernel) {
+  LoopDescription described = describe_loop(plan, kernel.loop, kernel.writes, kernel.overwrites);
+  described.spec.threads = plan.target.threads;
+  return {std::move(described.operands), chosen_kernels().loop(described.spec),
+          product(described.spec.shape)};
+}
+
+EmittedKernel emit_kernel(const Plan& plan, const FusedKernel& kernel) {
+  if (!kernel.core) {
+    EmittedLoop built = emit_loop(plan, kernel);
+    return {std::move(built.operands),
+            [loop = std::move(built.loop)](Addresses at, ThreadPool& workers) {
+              loop->run(at, workers);
+            }};
+  }
+  const Site site{plan, *kernel.core};
+  const auto inputs = plan.graph.inputs(site.node);
+  std::vector<ValueId> operands(inputs.begin(), inputs.end());
+  for (const ValueId result : plan.graph.results(site.node)) operands.push_back(result);
+  const Op& op = plan.graph.op(site.node);
+  const Implementation& implementation = Implementations::of(op);
+  if (implementation.contraction) return emit_contraction(kernel, site, std::move(operands));
+  return {std::move(operands), implementation.kernel(op, site)};
+}
+
+}  // namespace markstep::cpu

@@ -1,0 +1,101 @@
+// Fused elementwise work and its reductions, as one pass over an iteration space.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "support/dtype.h"
+#include "support/function.h"
+#include "support/thread_pool.h"
+
+namespace markstep::kernels {
+
+using Sizes = std::vector<int64_t>;
+// A kernel's operands in memory.
+using Addresses = std::byte* const*;
+
+// A matrix cut into a grid. Each list has the edges, from 0 to the size.
+struct Blocks {
+  Sizes rows, columns;
+
+  int64_t row_count() const { return std::ssize(rows) - 1; }
+  int64_t column_count() const { return std::ssize(columns) - 1; }
+  int64_t count() const { return row_count() * column_count(); }
+};
+
+inline Sizes edges(int64_t total, int64_t part) {
+  Sizes all;
+  for (int64_t edge = 0; edge < total; edge += part) all.push_back(edge);
+  all.push_back(total);
+  return all;
+}
+
+// At most `parts` parts, none empty, that differ by at most one `unit`.
+inline Sizes even_edges(int64_t total, int64_t parts, int64_t unit = 1) {
+  const int64_t units = ceil_div(total, unit);
+  parts = std::clamp<int64_t>(parts, 1, units);
+  Sizes all;
+  for (int64_t part = 0; part < parts; ++part) all.push_back(part * units / parts * unit);
+  all.push_back(total);
+  return all;
+}
+
+struct LoopSpec {
+  struct Operand {
+    DType dtype;
+    Sizes strides;
+  };
+  struct Value {
+    enum class Kind : uint8_t { kLoad, kApply, kCast };
+    Kind kind;
+    DType dtype;
+    // The operand of a load; otherwise earlier values.
+    std::vector<int> arguments;
+    Function function = {};
+
+    bool operator==(const Value&) const = default;
+  };
+  struct Result {
+    enum class Kind : uint8_t { kStore, kSum, kMoments };
+    Kind kind;
+    // A stored value is no load, and is stored once.
+    int value;
+    // Dense. A reduction's has stride 0 on the reduced axes; the variance goes to the next one.
+    int operand;
+    // A load whose memory this store may share, or -1.
+    int overwrites = -1;
+  };
+
+  // At least two axes. The last is the columns; all others together are the rows.
+  Sizes shape;
+  std::vector<Operand> operands = {};
+  std::vector<Value> values = {};
+  std::vector<Result> results = {};
+  // Left empty, the loop cuts its work for this many threads itself.
+  Blocks blocks = {};
+  int threads = 1;
+  bool allows_machine_code = true;
+};
+
+class Loop {
+ public:
+  virtual ~Loop() = default;
+
+  virtual void run(Addresses operands, ThreadPool& workers) const = 0;
+
+  // The same in parts, as another kernel's epilogue. Each block reduces into its own share of
+  // `partials`, and `finish` adds these up in a fixed order.
+  virtual int64_t block_count() const = 0;
+  virtual int64_t partial_count() const = 0;
+  virtual void run_block(Addresses operands, double* partials, int64_t block,
+                         Scratch& scratch) const = 0;
+  virtual void finish(Addresses operands, const double* partials, Scratch& scratch) const = 0;
+
+  // Whole rows of a loop with no reductions, as another kernel's prologue.
+  virtual void run_rows(Addresses operands, int64_t first, int64_t last,
+                        Scratch& scratch) const = 0;
+};
+
+}  // namespace markstep::kernels

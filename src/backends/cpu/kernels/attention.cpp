@@ -1,0 +1,265 @@
+// A task packs one head's keys and values, and passes blocks of queries by them. A block's scores
+// stay in the cache, and going backward they are computed again.
+#include <cmath>
+#include <limits>
+
+#include "backends/cpu/kernels/families.h"
+#include "backends/cpu/kernels/gemm/panels.h"
+#include "backends/cpu/kernels/math.h"
+#include "backends/cpu/kernels/random.h"
+
+namespace markstep::kernels {
+namespace {
+
+constexpr float kLowest = -std::numeric_limits<float>::infinity();
+// Low, so that a causal block skips most of what it may.
+constexpr int64_t kBlockQueries = 24;
+constexpr int64_t kLeastTaskScores = 4096;
+
+const float* position(const float* data, const AttentionSpec::Strides& strides, int64_t sample,
+                      int64_t head, int64_t index) {
+  return data + sample * strides[0] + head * strides[1] + index * strides[2];
+}
+
+// The scores of some queries of one head.
+class Block {
+ public:
+  Block(const AttentionSpec& spec, const AttentionInputs& in, int64_t sample, int64_t key_head,
+        Scratch& scratch)
+      : stride(odd_lines(round_up(spec.keys, Panels::kWidth))),
+        scores(scratch.take<float>(kBlockQueries * stride)),
+        score_rows(spaced_rows(kBlockQueries, stride, scratch)),
+        spec_(spec),
+        in_(in),
+        sample_(sample),
+        keys_(spec.width, spec.keys, scratch),
+        query_rows_(spaced_rows(kBlockQueries, spec.query[2], scratch)),
+        kept_(drops() ? scratch.take<uint8_t>(kBlockQueries * spec.keys) : nullptr) {
+    keys_.pack({position(in.key, spec.key, sample, key_head, 0), 1, spec.key[2]});
+  }
+
+  // Each row then holds its scaled and masked scores, and -infinity up to the end of a vector.
+  void compute(int64_t head, int64_t first) {
+    count = std::min(kBlockQueries, spec_.queries - first);
+    seen = spec_.is_causal ? std::min(spec_.keys, first + count) : spec_.keys;
+    keys_.multiply(position(in_.query, spec_.query, sample_, head, first),
+                   {query_rows_, score_rows, count, {}}, spec_.width, scores, 0, seen);
+    const float scale = in_.scale;
+    for (int64_t row = 0; row < count; ++row) {
+      float* values = scores + row * stride;
+      const float* mask = in_.mask != nullptr
+                              ? position(in_.mask, spec_.mask, sample_, head, first + row)
+                              : nullptr;
+      const int64_t visible = spec_.is_causal ? std::min(seen, first + row + 1) : seen;
+      for_each_vector(visible, [&](int64_t at, int64_t lanes) MS_INLINE {
+        Vec value = load(values + at, lanes) * scale;
+        if (mask != nullptr) value += load(mask + at, lanes);
+        store(values + at, lanes == kLanes ? value : filled(value, lanes, kLowest));
+      });
+      for (int64_t at = round_up(visible, kLanes); at < seen; at += kLanes)
+        store(values + at, splat(kLowest));
+    }
+    if (!drops()) return;
+    const int64_t rows_before = (sample_ * spec_.heads + head) * spec_.queries + first;
+    draw_flags(in_.random_key, in_.kept_share, rows_before * spec_.keys, count * spec_.keys, kept_);
+  }
+
+  // Applies this row's dropout to `values`.
+  void drop(int64_t row, float* __restrict values) const {
+    if (!drops()) return;
+    const uint8_t* __restrict kept = kept_ + row * spec_.keys;
+    const float factor = 1 / in_.kept_share;
+    for (int64_t at = 0, end = seen; at < end; ++at)
+      values[at] *= static_cast<float>(kept[at]) * factor;
+  }
+
+  const int64_t stride;
+  float* const scores;
+  const int64_t* const score_rows;
+  int64_t count = 0, seen = 0;  // Of its queries, and of the keys that any of them sees.
+
+ private:
+  bool drops() const { return in_.kept_share != 1; }
+
+  const AttentionSpec& spec_;
+  const AttentionInputs& in_;
+  int64_t sample_;
+  Panels keys_;
+  const int64_t* query_rows_;
+  uint8_t* kept_;
+};
+
+// Replaces each score by exp(score - shift), and returns their sum.
+float exponentiate(float* scores, int64_t count, float shift) {
+  Vec sum = {};
+  for (int64_t at = 0; at < count; at += kLanes) {
+    // Weights below 1e-26 change no sum, and would make denormals of their products.
+    const math::Lanes shifted = load(scores + at) - shift, is_zero = shifted < -60.0F;
+    const Vec weight =
+        select(is_zero, 0.0F,
+               math::coarse_exp_plus<math::Lanes>(select(is_zero, 0.0F, shifted), 0.0F))
+            .value;
+    store(scores + at, weight);
+    sum += weight;
+  }
+  return lane_sum(sum);
+}
+
+// 0 for a row that is all masked, which then has no weights.
+float shift_for(const float* scores, int64_t count) {
+  Vec largest = splat(kLowest);
+  for (int64_t at = 0; at < count; at += kLanes) {
+    const Vec value = load(scores + at);
+    largest = value > largest ? value : largest;
+  }
+  const float most = lane_maximum(largest);
+  return most == kLowest ? 0 : most;
+}
+
+// Replaces the scores by their softmax.
+void normalize(float* scores, int64_t count) {
+  const float sum = exponentiate(scores, count, shift_for(scores, count));
+  const float factor = sum == 0 ? 1 : 1 / sum;
+  for (int64_t at = 0; at < count; at += kLanes) store(scores + at, load(scores + at) * factor);
+}
+
+// Calls `body(sample, key_head, part, scratch)`.
+template <class Body>
+void for_each_head(const AttentionSpec& spec, int64_t parts, ThreadPool& workers, Body body) {
+  const int64_t all = spec.batch * spec.key_heads * parts;
+  const int64_t scores = spec.batch * spec.heads * (spec.queries + kTileRows) * spec.keys;
+  const Sizes tasks = even_edges(all, tasks_for(scores, kLeastTaskScores, workers.count()));
+  workers.run(std::ssize(tasks) - 1, [&](int64_t task, Scratch& scratch) {
+    for (int64_t at = tasks[task]; at < tasks[task + 1]; ++at) {
+      const Scratch::Frame frame(scratch);
+      body(at / parts / spec.key_heads, at / parts % spec.key_heads, at % parts, scratch);
+    }
+  });
+}
+
+void attend(const AttentionSpec& spec, const AttentionInputs& in, float* result, float* totals,
+            ThreadPool& workers) {
+  const int64_t group = spec.heads / spec.key_heads, blocks = ceil_div(spec.queries, kBlockQueries);
+  const int64_t parts =
+      std::min(group * blocks, ceil_div(2 * workers.count() - 1, spec.batch * spec.key_heads));
+  for_each_head(
+      spec, parts, workers, [&](int64_t sample, int64_t key_head, int64_t part, Scratch& scratch) {
+        Block block(spec, in, sample, key_head, scratch);
+        const Panels values(spec.keys, spec.width, scratch);
+        values.pack({position(in.value, spec.value, sample, key_head, 0), spec.value[2], 1});
+        const int64_t* result_rows = spaced_rows(kBlockQueries, spec.heads * spec.width, scratch);
+        // Parts take turns, since later causal blocks are longer.
+        for (int64_t turn = part; turn < group * blocks; turn += parts) {
+          const int64_t head = key_head * group + turn / blocks,
+                        first = turn % blocks * kBlockQueries;
+          const int64_t start = (sample * spec.queries + first) * spec.heads + head;
+          block.compute(head, first);
+          float factors[kBlockQueries];
+          for (int64_t row = 0; row < block.count; ++row) {
+            float* scores = block.scores + row * block.stride;
+            const float shift = shift_for(scores, block.seen),
+                        sum = exponentiate(scores, block.seen, shift);
+            totals[start + row * spec.heads] = sum == 0 ? 0 : shift + std::log(sum);
+            factors[row] = sum == 0 ? 1 : 1 / sum;
+            block.drop(row, scores);
+          }
+          float* to = result + start * spec.width;
+          values.multiply(block.scores, {block.score_rows, result_rows, block.count, {}},
+                          block.seen, to, 0, spec.width);
+          for (int64_t row = 0; row < block.count; ++row) {
+            float* sums = to + result_rows[row];
+            for_each_vector(spec.width, [&](int64_t at, int64_t lanes) MS_INLINE {
+              store(sums + at, load(sums + at, lanes) * factors[row], lanes);
+            });
+          }
+        }
+      });
+}
+
+float dot(const float* a, const float* b, int64_t count) {
+  Vec sum = {};
+  for_each_vector(count, [&](int64_t at, int64_t lanes)
+                             MS_INLINE { sum += load(a + at, lanes) * load(b + at, lanes); });
+  return lane_sum(sum);
+}
+
+// One head of keys and values, with all the heads of queries that share it. Without totals, each
+// row's softmax is computed again.
+void backward_of_head(const AttentionSpec& spec, const AttentionInputs& in,
+                      const AttentionOutputs& out, const AttentionGrads& grads, int64_t sample,
+                      int64_t key_head, Scratch& scratch) {
+  const int64_t group = spec.heads / spec.key_heads, width = spec.width, padded = odd_lines(width);
+  Block block(spec, in, sample, key_head, scratch);
+  const Panels keys(spec.keys, width, scratch), values(width, spec.keys, scratch);
+  keys.pack({position(in.key, spec.key, sample, key_head, 0), spec.key[2], 1});
+  values.pack({position(in.value, spec.value, sample, key_head, 0), 1, spec.value[2]});
+  auto* gradients = scratch.take<float>(kBlockQueries * block.stride);
+  auto *queries = scratch.take<float>(kBlockQueries * padded),
+       *given = scratch.take<float>(kBlockQueries * padded);
+  auto *to_keys = scratch.take<float>(spec.keys * padded),
+       *to_values = scratch.take<float>(spec.keys * padded);
+  std::fill_n(to_keys, spec.keys * padded, 0.0F);
+  std::fill_n(to_values, spec.keys * padded, 0.0F);
+  const int64_t *padded_rows = spaced_rows(kBlockQueries, padded, scratch),
+                *grad_rows = spaced_rows(kBlockQueries, spec.heads * width, scratch);
+
+  for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
+    for (int64_t first = 0; first < spec.queries; first += kBlockQueries) {
+      const int64_t start = (sample * spec.queries + first) * spec.heads + head;
+      block.compute(head, first);
+      const int64_t count = block.count, seen = block.seen;
+      pack_rows({position(in.query, spec.query, sample, head, first), spec.query[2], 1}, count,
+                width, queries, padded);
+      pack_rows({position(out.result_grad, spec.result_grad, sample, head, first),
+                 spec.result_grad[2], 1},
+                count, width, given, padded);
+      values.multiply(given, {padded_rows, block.score_rows, count, {}}, width, gradients, 0, seen);
+      for (int64_t row = 0; row < count; ++row) {
+        float *weights = block.scores + row * block.stride, *slope = gradients + row * block.stride;
+        const float mean = dot(given + row * padded,
+                               position(out.result, spec.result, sample, head, first + row), width);
+        const float scale = in.scale;
+        if (out.totals != nullptr) {
+          exponentiate(weights, seen, out.totals[start + row * spec.heads]);
+        } else {
+          normalize(weights, seen);
+        }
+        block.drop(row, slope);
+        for_each_vector(seen, [&](int64_t at, int64_t lanes) MS_INLINE {
+          store(slope + at, load(weights + at) * (load(slope + at, lanes) - mean) * scale);
+        });
+        block.drop(row, weights);
+      }
+      const int64_t whole = round_up(width, kLanes);
+      multiply_paired({block.scores, block.stride, seen, count, given, padded},
+                      {to_values, whole, true}, padded);
+      multiply_paired({gradients, block.stride, seen, count, queries, padded},
+                      {to_keys, whole, true}, padded);
+      keys.multiply(gradients, {block.score_rows, grad_rows, count, {}}, seen,
+                    grads.query + start * width, 0, width);
+    }
+  }
+  for (int64_t key = 0; key < spec.keys; ++key) {
+    const int64_t start = ((sample * spec.keys + key) * spec.key_heads + key_head) * width;
+    std::copy_n(to_keys + key * padded, width, grads.key + start);
+    std::copy_n(to_values + key * padded, width, grads.value + start);
+  }
+}
+
+void attend_backward(const AttentionSpec& spec, const AttentionInputs& in,
+                     const AttentionOutputs& out, const AttentionGrads& grads,
+                     ThreadPool& workers) {
+  for_each_head(spec, 1, workers,
+                [&](int64_t sample, int64_t key_head, int64_t /*part*/, Scratch& scratch) {
+                  backward_of_head(spec, in, out, grads, sample, key_head, scratch);
+                });
+}
+
+}  // namespace
+
+void add_attention(Kernels& table) {
+  table.attend = attend;
+  table.attend_backward = attend_backward;
+}
+
+}  // namespace markstep::kernels

@@ -1,0 +1,106 @@
+// The filter's gradient: [result channels, pixels] x [pixels, taps x image channels]. The second
+// operand, each pixel's window, exists only a strip at a time.
+#include <span>
+
+#include "backends/cpu/kernels/conv/methods.h"
+#include "backends/cpu/kernels/gemm/split_k_gemm.h"
+#include "backends/cpu/kernels/simd.h"
+
+namespace markstep::kernels {
+namespace {
+
+class DeepFilterGrad final : public SplitKGemm {
+ public:
+  DeepFilterGrad(const ConvolutionSpec& spec, int64_t in, int64_t out)
+      : SplitKGemm({spec.groups,
+                    out,
+                    spec.taps() * in,
+                    spec.batch * spec.result.pixels(),
+                    {out, 1, spec.result.channels}},
+                   spec.threads),
+        spec_(spec),
+        in_(in) {}
+
+ private:
+  // Adjacent elements of a window, and where they go in a row of the strip.
+  struct Piece {
+    int64_t from, to, length, line, column;
+  };
+
+  std::span<const Piece> pieces_of(const Strip& strip, bool merge, Scratch& scratch) const {
+    auto* pieces = scratch.take<Piece>(strip.columns / in_ + 2);
+    size_t count = 0;
+    for (int64_t to = 0; to < strip.columns;) {
+      const int64_t tap = (strip.first_column + to) / in_,
+                    channel = (strip.first_column + to) % in_;
+      const int64_t line = tap / spec_.columns.size * spec_.rows.dilation;
+      const int64_t column = tap % spec_.columns.size * spec_.columns.dilation;
+      const int64_t from = (line * spec_.image.width + column) * spec_.image.channels + channel;
+      const int64_t length = std::min(in_ - channel, strip.columns - to);
+      if (merge && count != 0 && pieces[count - 1].from + pieces[count - 1].length == from) {
+        pieces[count - 1].length += length;
+      } else {
+        pieces[count++] = {from, to, length, line, column};
+      }
+      to += length;
+    }
+    return {pieces, count};
+  }
+
+  void pack(const float* image, const Strip& strip, float* to, int64_t to_stride,
+            Scratch& scratch) const override {
+    const Scratch::Frame frame(scratch);
+    const std::span<const Piece> runs = pieces_of(strip, true, scratch);
+    const std::span<const Piece> taps = pieces_of(strip, false, scratch);
+    const auto [height, width, channels] = spec_.image;
+    const Window rows = spec_.rows, columns = spec_.columns;
+    const ImageSize result = spec_.result;
+    int64_t sample = strip.first_row / result.pixels();
+    int64_t y = strip.first_row % result.pixels() / result.width,
+            x = strip.first_row % result.width;
+
+    for (int64_t left = strip.rows; left > 0; --left, to += to_stride) {
+      const int64_t line = rows.position(y, 0), column = columns.position(x, 0);
+      const int64_t corner =
+          ((sample * height + line) * width + column) * channels + strip.batch * in_;
+      const auto copy = [&](Piece piece) MS_INLINE {
+        const float* from = image + corner + piece.from;
+        for_each_vector(piece.length, [&](int64_t at, int64_t lanes) MS_INLINE {
+          store(to + piece.to + at, load(from + at, lanes));
+        });
+      };
+      if (line >= 0 && line + rows.span() <= height && column >= 0 &&
+          column + columns.span() <= width) {
+        for (const Piece& run : runs) copy(run);
+      } else {
+        for (const Piece& tap : taps) {
+          if (static_cast<uint64_t>(line + tap.line) < static_cast<uint64_t>(height) &&
+              static_cast<uint64_t>(column + tap.column) < static_cast<uint64_t>(width)) {
+            copy(tap);
+          } else {
+            for (int64_t at = 0; at < tap.length; at += kLanes) store(to + tap.to + at, Vec{});
+          }
+        }
+      }
+      // What is left in the last vector could be a denormal, which is slow to multiply.
+      if (strip.columns % kLanes != 0) store(to + strip.columns, Vec{});
+      if (++x < result.width) continue;
+      x = 0;
+      if (++y < result.height) continue;
+      y = 0;
+      ++sample;
+    }
+  }
+
+  ConvolutionSpec spec_;
+  int64_t in_;
+};
+
+}  // namespace
+
+std::unique_ptr<Contraction> make_filter_grad(const ConvolutionSpec& spec) {
+  return std::make_unique<DeepFilterGrad>(spec, spec.image.channels / spec.groups,
+                                          spec.result.channels / spec.groups);
+}
+
+}  // namespace markstep::kernels

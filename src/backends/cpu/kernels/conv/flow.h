@@ -1,0 +1,46 @@
+// Going forward and going to the image are one computation, from the image that is read to the one
+// that is written. To the image, the window is turned half round and the filter's channels swap.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/kernels/api/contraction.h"
+#include "backends/cpu/kernels/gemm/pack.h"
+
+namespace markstep::kernels {
+
+struct Flow : ConvolutionSpec {
+  explicit Flow(const ConvolutionSpec& spec)
+      : ConvolutionSpec(spec),
+        is_forward(spec.direction == Direction::kForward),
+        read(is_forward ? spec.image : spec.result),
+        written(is_forward ? spec.result : spec.image) {}
+
+  // Taps count in the direction of the read image's memory.
+  int64_t filter_offset(int64_t tap) const {
+    if (!is_forward) tap = taps() - 1 - tap;
+    return tap / columns.size * filter_strides[2] + tap % columns.size * filter_strides[3];
+  }
+
+  // One tap of one group, as [read channel, written channel].
+  StridedMatrix weights(const float* filter, int64_t group, int64_t tap) const {
+    const int64_t out_stride = filter_strides[0], in_stride = filter_strides[1];
+    filter += group * (result.channels / groups) * out_stride + filter_offset(tap);
+    return is_forward ? StridedMatrix{filter, in_stride, out_stride}
+                      : StridedMatrix{filter, out_stride, in_stride};
+  }
+
+  // The position that a tap reads for a written position. It may lie in the padding, and there is
+  // none where a stride skips it.
+  std::optional<int64_t> source(const Window& window, int64_t position, int64_t tap) const {
+    if (is_forward) return window.position(position, tap);
+    const int64_t travelled = position - window.position(0, window.size - 1 - tap);
+    if (travelled % window.stride != 0) return std::nullopt;
+    return travelled / window.stride;
+  }
+
+  bool is_forward;
+  ImageSize read, written;
+};
+
+}  // namespace markstep::kernels

@@ -1,0 +1,43 @@
+// Which taps of a convolution's window each pixel uses.
+//
+// Pixels that use the same taps form a group: the interior, each edge and corner, and each phase of
+// a strided gradient. Within a group every tap is a fixed distance from the pixel's first, so a
+// kernel reads the image in place, needs no padding, and multiplies no zeros.
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/kernels/conv/flow.h"
+#include "backends/cpu/kernels/gemm/row_gemm.h"
+
+namespace markstep::kernels {
+
+class TapGroups {
+ public:
+  // Rows are the pixels of the written image.
+  TapGroups(const Flow& flow, int64_t block_pixels);
+
+  const Sizes& row_edges() const { return row_edges_; }
+  // Whole images, or whole lines of one.
+  BlockRows rows_between(int64_t first, int64_t last, Scratch& scratch) const;
+
+ private:
+  // The positions along one axis that use the same taps.
+  struct Class {
+    Sizes taps, distances;
+    // Rising; and for each the position that its first tap reads.
+    Sizes positions = {}, origins = {};
+  };
+
+  std::vector<Class> classify(const Window& window, int64_t written, int64_t read) const;
+  void add_segments(const Class& row, const Class& column);
+  void cut_rows(int64_t block_pixels);
+
+  Flow flow_;
+  ImageSize read_, written_;
+  std::vector<Class> rows_, columns_;
+  std::vector<std::vector<Segment>> segments_;  // For each pair of classes.
+  Sizes row_edges_;
+};
+
+}  // namespace markstep::kernels

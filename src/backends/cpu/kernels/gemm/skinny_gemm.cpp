@@ -1,0 +1,150 @@
+// A few rows times a large B, as in generating text. The time is that of reading B, so B is read
+// once, in place and in the order of its memory.
+#include "backends/cpu/kernels/gemm/skinny_gemm.h"
+
+#include "backends/cpu/kernels/gemm/partial_sums.h"
+
+namespace markstep::kernels {
+namespace {
+
+constexpr int64_t kMostSkinnyRows = 8, kLeastElements = int64_t{32} << 10;
+// A task's sums stay in L1.
+constexpr int64_t kMostSums = 4096;
+constexpr int kRowsAtOnce = 4;
+// Lines of B that are read side by side, each a stream for the prefetcher.
+constexpr int kColumnsAtOnce = kAccumulators / kRowsAtOnce, kDepthAtOnce = 4;
+
+// B's columns are its lines: each result is a dot product. The last tile repeats a column.
+template <int kRows>
+void dot_columns(const MatmulSpec& spec, const float* a, const float* b, float* c, int64_t first,
+                 int64_t last) {
+  const int64_t a_stride = spec.a_strides[1];
+  const float* lines[kColumnsAtOnce];
+  unrolled<kColumnsAtOnce>(
+      [&](auto j) MS_INLINE { lines[j] = b + std::min(first + j, last - 1) * spec.b_strides[2]; });
+  const int64_t next = kColumnsAtOnce * spec.b_strides[2];
+  Vec sums[kRows][kColumnsAtOnce] = {};
+  for_each_vector(spec.depth, [&](int64_t at, int64_t lanes) MS_INLINE {
+    unrolled<kColumnsAtOnce>([&](auto j) MS_INLINE {
+      __builtin_prefetch(lines[j] + next + at);
+      const Vec value = load(lines[j] + at, lanes);
+      unrolled<kRows>([&](auto i)
+                          MS_INLINE { sums[i][j] += value * load(a + i * a_stride + at, lanes); });
+    });
+  });
+  unrolled<kRows>([&](auto i) MS_INLINE {
+    unrolled<kColumnsAtOnce>([&](auto j) MS_INLINE {
+      if (first + j < last) c[i * spec.columns + first + j] = lane_sum(sums[i][j]);
+    });
+  });
+}
+
+// B's rows are its lines: adds `kDepth` of them, each times an element of A, to each row.
+template <int kRows, int kDepth>
+void add_lines(const MatmulSpec& spec, const float* a, const float* b, float* c, int64_t columns) {
+  const int64_t b_stride = spec.b_strides[1], c_stride = spec.columns;
+  Vec factors[kRows][kDepth];
+  unrolled<kRows>([&](auto i) MS_INLINE {
+    unrolled<kDepth>([&](auto k)
+                         MS_INLINE { factors[i][k] = splat(a[i * spec.a_strides[1] + k]); });
+  });
+  for_each_vector(columns, [&](int64_t at, int64_t lanes) MS_INLINE {
+    Vec lines[kDepth];
+    unrolled<kDepth>([&](auto k) MS_INLINE {
+      __builtin_prefetch(b + (k + kDepth) * b_stride + at);
+      lines[k] = load(b + k * b_stride + at, lanes);
+    });
+    unrolled<kRows>([&](auto i) MS_INLINE {
+      Vec sum = load(c + i * c_stride + at, lanes);
+      unrolled<kDepth>([&](auto k) MS_INLINE { sum += factors[i][k] * lines[k]; });
+      store(c + i * c_stride + at, sum, lanes);
+    });
+  });
+}
+
+class SkinnyGemm final : public Contraction {
+ public:
+  explicit SkinnyGemm(const MatmulSpec& spec)
+      : spec_(spec), has_rows_as_lines_(spec.b_strides[2] == 1) {
+    const int64_t tasks = tasks_for(spec.depth * spec.columns, kLeastElements, spec.threads);
+    if (!has_rows_as_lines_) {
+      columns_ = even_edges(spec.columns, tasks, kColumnsAtOnce * kLineFloats);
+      return;
+    }
+    // The depth is cut first, so that a task reads whole lines.
+    columns_ = even_edges(spec.columns, ceil_div(spec.rows * spec.columns, kMostSums), kLineFloats);
+    depths_ = even_edges(
+        spec.depth, ceil_div(std::min<int64_t>(tasks, 2 * spec.threads), std::ssize(columns_) - 1),
+        kDepthAtOnce);
+  }
+
+  Blocks blocks() const override { return {{0, spec_.rows}, columns_}; }
+
+  void run(const ContractionOperands& operands, ThreadPool& workers) const override {
+    const Scratch::Frame frame(workers.scratch());
+    const float* a = operands.a.fetch(0, spec_.rows, spec_.depth, workers.scratch());
+    if (has_rows_as_lines_) by_rows(a, operands.b, operands.result, workers);
+    workers.run(std::ssize(columns_) - 1, [&](int64_t block, Scratch& scratch) {
+      if (!has_rows_as_lines_)
+        by_columns(a, operands.b, operands.result, columns_[block], columns_[block + 1]);
+      if (operands.epilogue) operands.epilogue(block, scratch);
+    });
+  }
+
+ private:
+  // Calls `body(count, first)`, with the count as a constant.
+  template <class Body>
+  void for_each_group_of_rows(Body body) const {
+    for (int64_t row = 0; row < spec_.rows; row += kRowsAtOnce) {
+      with_constant<kRowsAtOnce>(std::min<int64_t>(kRowsAtOnce, spec_.rows - row),
+                                 [&](auto rows) { body(rows, row); });
+    }
+  }
+
+  void by_columns(const float* a, const float* b, float* c, int64_t first, int64_t last) const {
+    for (; first < last; first += kColumnsAtOnce) {
+      for_each_group_of_rows([&](auto rows, int64_t row) {
+        dot_columns<rows()>(spec_, a + row * spec_.a_strides[1], b, c + row * spec_.columns, first,
+                            last);
+      });
+    }
+  }
+
+  void by_rows(const float* a, const float* b, float* result, ThreadPool& workers) const {
+    const int64_t stride = spec_.b_strides[1], parts = std::ssize(depths_) - 1;
+    const PartialSums sums(result, spec_.rows * spec_.columns, parts, workers.scratch());
+    workers.run(parts * (std::ssize(columns_) - 1), [&](int64_t task, Scratch& /*scratch*/) {
+      const int64_t first = columns_[task / parts], columns = columns_[task / parts + 1] - first,
+                    end = depths_[task % parts + 1];
+      float* c = sums.part(task % parts) + first;
+      for (int64_t row = 0; row < spec_.rows; ++row)
+        std::fill_n(c + row * spec_.columns, columns, 0.0F);
+      for (int64_t at = depths_[task % parts], count = 0; at < end; at += count) {
+        count = at + kDepthAtOnce <= end ? kDepthAtOnce : 1;
+        for_each_group_of_rows([&](auto rows, int64_t row) {
+          const auto add = count == 1 ? add_lines<rows(), 1> : add_lines<rows(), kDepthAtOnce>;
+          add(spec_, a + row * spec_.a_strides[1] + at, b + at * stride + first,
+              c + row * spec_.columns, columns);
+        });
+      }
+    });
+    sums.add_up(workers);
+  }
+
+  MatmulSpec spec_;
+  bool has_rows_as_lines_;
+  Sizes columns_, depths_;
+};
+
+}  // namespace
+
+std::unique_ptr<Contraction> make_skinny_gemm_if_faster(const MatmulSpec& spec) {
+  const bool has_lines = spec.b_strides[1] == 1 || spec.b_strides[2] == 1;
+  if (spec.batch != 1 || spec.rows > kMostSkinnyRows || !spec.takes_hooks() || !has_lines ||
+      spec.columns < kLanes || spec.depth * spec.columns < kLeastElements) {
+    return nullptr;
+  }
+  return std::make_unique<SkinnyGemm>(spec);
+}
+
+}  // namespace markstep::kernels

@@ -1,0 +1,158 @@
+#include "backends/cpu/kernels/gemm/tile.h"
+
+namespace markstep::kernels {
+namespace {
+
+template <int kRows, int kVectors>
+struct Tile {
+  Vec sums[kRows][kVectors];
+
+  template <class Rows>
+  MS_INLINE explicit Tile(Rows c_row) {
+    unrolled<kRows>([&](auto i) MS_INLINE {
+      unrolled<kVectors>([&](auto v) MS_INLINE {
+        sums[i][v] = Vec{};
+        if (v * kLanes % 16 == 0) __builtin_prefetch(c_row(i) + v * kLanes, 1);
+      });
+    });
+  }
+
+  template <class Elements>
+  MS_INLINE void add(Elements a, const float* b) {
+    Vec row[kVectors];
+    unrolled<kVectors>([&](auto v) MS_INLINE { row[v] = load(b + v * kLanes); });
+    unrolled<kRows>([&](auto i) MS_INLINE {
+      const Vec factor = splat(a(i));
+      unrolled<kVectors>([&](auto v) MS_INLINE { sums[i][v] += factor * row[v]; });
+    });
+  }
+
+  template <class Rows>
+  MS_INLINE void write(Rows c_row, const Target& target) {
+    const int64_t tail = target.columns - int64_t{kVectors - 1} * kLanes;
+    const auto each = [&](auto body) MS_INLINE {
+      unrolled<kRows>([&](auto i) MS_INLINE {
+        float* c = c_row(i);
+        unrolled<kVectors>([&](auto v) MS_INLINE {
+          body(sums[i][v], c + v * kLanes, v == kVectors - 1 ? tail : kLanes);
+        });
+      });
+    };
+    if (target.accumulate) {
+      each([](Vec& sum, float* c, int64_t lanes) MS_INLINE { sum += load(c, lanes); });
+    }
+    if (tail == kLanes) {
+      each([](Vec& sum, float* c, int64_t /*lanes*/) MS_INLINE { store(c, sum); });
+    } else {
+      each([](Vec& sum, float* c, int64_t lanes) MS_INLINE { store(c, sum, lanes); });
+    }
+  }
+};
+
+template <int kRows, int kVectors>
+[[gnu::noinline]] void row_tiles(const float* a, const RowGroup& group, int64_t first, int64_t last,
+                                 const float* panel, const Target& target) {
+  constexpr int64_t kWidth = int64_t{kVectors} * kLanes;
+  for (; first < last; first += kRows) {
+    const auto c_row = [&](int i) MS_INLINE { return target.c + group.c_rows[first + i]; };
+    Tile<kRows, kVectors> tile(c_row);
+    const float* rows[kRows];
+    unrolled<kRows>([&](auto i) MS_INLINE { rows[i] = a + group.a_rows[first + i]; });
+    for (const Segment& segment : group.segments) {
+      const float* b = panel + segment.b_row * kWidth;
+      const int64_t end = segment.a_offset + segment.length;
+#pragma GCC unroll 4
+      for (int64_t at = segment.a_offset; at < end; ++at, b += kWidth) {
+        tile.add([&](int i) MS_INLINE { return rows[i][at]; }, b);
+      }
+    }
+    tile.write(c_row, target);
+  }
+}
+
+template <int kRows, int kVectors>
+[[gnu::noinline]] void packed_tiles(const Packed& operands, int64_t first, int64_t last,
+                                    const Target& target, int64_t c_stride) {
+  const int64_t b_stride = operands.b_stride;
+  for (; first < last; first += kRows) {
+    const auto c_row = [&](int i) MS_INLINE { return target.c + (first + i) * c_stride; };
+    Tile<kRows, kVectors> tile(c_row);
+    const float* a = operands.a + first / kTileRows * operands.a_tile_stride;
+    const float *end = a + operands.depth * kTileRows, *b = operands.b;
+    for (; a < end; a += kTileRows, b += b_stride) {
+      tile.add([&](int i) MS_INLINE { return a[i]; }, b);
+    }
+    tile.write(c_row, target);
+  }
+}
+
+template <int kRows, int kVectors>
+[[gnu::noinline]] void paired_tiles(const Paired& operands, int64_t first, int64_t last,
+                                    const Target& target, int64_t c_stride) {
+  const int64_t a_stride = operands.a_stride, b_stride = operands.b_stride;
+  for (; first < last; first += kRows) {
+    const auto c_row = [&](int i) MS_INLINE { return target.c + (first + i) * c_stride; };
+    Tile<kRows, kVectors> tile(c_row);
+    const float *a = operands.a + first, *b = operands.b;
+    for (int64_t left = operands.depth; left > 0; --left, a += a_stride, b += b_stride) {
+      tile.add([&](int i) MS_INLINE { return a[i]; }, b);
+    }
+    tile.write(c_row, target);
+  }
+}
+
+// Calls `tiles(rows, vectors, first, last)`, with the first two as constants, to cover a panel.
+template <class Tiles>
+MS_INLINE inline void cover_panel(int64_t count, int64_t columns, Tiles tiles) {
+  with_constant<kMostTileVectors>(ceil_div(columns, kLanes), [&](auto vectors) {
+    constexpr int kRows = std::min(kTileRows, kAccumulators / decltype(vectors)::value);
+    // A tile of one or two rows waits on its own sums, so the last two tiles share the rest.
+    int64_t rest = count % kRows;
+    if (rest != 0 && rest < kRows - 1 && count > kRows) rest += kRows;
+    int64_t first = count - rest;
+    tiles(std::integral_constant<int, kRows>(), vectors, 0, first);
+    while (rest != 0) {
+      const int64_t rows = rest > kRows ? rest / 2 : rest;
+      with_constant<kRows>(rows, [&](auto some) { tiles(some, vectors, first, first + rows); });
+      first += rows;
+      rest -= rows;
+    }
+  });
+}
+
+}  // namespace
+
+void multiply_rows(const float* a, const RowGroup& group, const float* panel,
+                   const Target& target) {
+  cover_panel(group.count, target.columns,
+              [&](auto rows, auto vectors, int64_t first, int64_t last) {
+                row_tiles<rows(), vectors()>(a, group, first, last, panel, target);
+              });
+}
+
+void multiply_paired(const Paired& operands, const Target& target, int64_t c_stride) {
+  const int64_t width = panel_width(target.columns);
+  Paired panel = operands;
+  for (int64_t column = 0; column < target.columns; column += width, panel.b += width) {
+    const Target part{target.c + column, std::min(width, target.columns - column),
+                      target.accumulate};
+    cover_panel(panel.rows, part.columns,
+                [&](auto rows, auto vectors, int64_t first, int64_t last) {
+                  paired_tiles<rows(), vectors()>(panel, first, last, part, c_stride);
+                });
+  }
+}
+
+void multiply_packed(const Packed& operands, const Target& target, int64_t c_stride) {
+  with_constant<kTileVectors>(ceil_div(target.columns, kLanes), [&](auto vectors) {
+    constexpr int kVectors = decltype(vectors)::value;
+    const int64_t whole = operands.rows - operands.rows % kTileRows;
+    packed_tiles<kTileRows, kVectors>(operands, 0, whole, target, c_stride);
+    with_constant<kTileRows - 1>(operands.rows - whole, [&](auto some) {
+      packed_tiles<decltype(some)::value, kVectors>(operands, whole, operands.rows, target,
+                                                    c_stride);
+    });
+  });
+}
+
+}  // namespace markstep::kernels

@@ -1,0 +1,237 @@
+// Sequences never meet, so with small weights a task takes some of them through all steps. With
+// large weights each step is shared out by units, so that a thread reads only its part of them.
+#include "backends/cpu/kernels/families.h"
+#include "backends/cpu/kernels/gemm/panels.h"
+#include "backends/cpu/kernels/gemm/row_gemm.h"
+#include "backends/cpu/kernels/math.h"
+
+namespace markstep::kernels {
+namespace {
+
+constexpr int64_t kMostCachedWeights = int64_t{64} << 10;
+
+struct Part {
+  int64_t first_sequence, last_sequence, first_unit, last_unit;
+};
+
+// Turns count in the order of going forward, whichever way that runs through the steps.
+class Timeline {
+ public:
+  Timeline(const RecurrenceSpec& spec, const int64_t* running)
+      : spec_(spec), starts_(spec.steps + 1) {
+    for (int64_t step = 0; step < spec.steps; ++step)
+      starts_[step + 1] = starts_[step] + running[step];
+  }
+
+  int64_t running(int64_t turn) const {
+    return turn < 0 || turn >= spec_.steps ? 0 : starts_[step(turn) + 1] - starts_[step(turn)];
+  }
+  int64_t row(int64_t turn, int64_t sequence) const { return starts_[step(turn)] + sequence; }
+
+  // The row at which each sequence begins.
+  Sizes first_rows() const {
+    Sizes rows(spec_.batch);
+    for (int64_t turn = 0; turn < spec_.steps; ++turn) {
+      for (int64_t sequence = running(turn - 1); sequence < running(turn); ++sequence)
+        rows[sequence] = row(turn, sequence);
+    }
+    return rows;
+  }
+
+  // Calls `body(index, part, scratch)` for each index below `count`, in order for any one sequence.
+  template <class Body>
+  void for_each(int64_t count, ThreadPool& workers, Body body) const {
+    const int64_t weights = spec_.gates() * spec_.width * spec_.width;
+    if (weights > kMostCachedWeights) {
+      const Sizes units = even_edges(spec_.width, int64_t{2} * workers.count(), Panels::kWidth);
+      for (int64_t index = 0; index < count; ++index) {
+        workers.run(std::ssize(units) - 1, [&](int64_t task, Scratch& scratch) {
+          body(index, Part{0, spec_.batch, units[task], units[task + 1]}, scratch);
+        });
+      }
+      return;
+    }
+    const int64_t tasks = tasks_for(starts_.back() * weights, kLeastTaskProducts, workers.count());
+    const Sizes sequences = even_edges(
+        spec_.batch, std::min(tasks, std::max<int64_t>(spec_.batch / kTileRows, workers.count())));
+    workers.run(std::ssize(sequences) - 1, [&](int64_t task, Scratch& scratch) {
+      for (int64_t index = 0; index < count; ++index) {
+        const Scratch::Frame frame(scratch);
+        body(index, Part{sequences[task], sequences[task + 1], 0, spec_.width}, scratch);
+      }
+    });
+  }
+
+ private:
+  int64_t step(int64_t turn) const { return spec_.is_reversed ? spec_.steps - 1 - turn : turn; }
+
+  const RecurrenceSpec& spec_;
+  Sizes starts_;
+};
+
+MS_INLINE inline Vec sigmoid(Vec x) { return math::sigmoid<math::Lanes>(x).value; }
+MS_INLINE inline Vec tanh(Vec x) { return math::tanh<math::Lanes>(x).value; }
+
+// Calls `body(get, put)` for each vector of the part's units. Both take the start of a row of
+// units.
+template <class Body>
+MS_INLINE inline void for_each_units(const Part& part, Body body) {
+  for_each_vector(part.last_unit - part.first_unit, [&](int64_t at, int64_t lanes) MS_INLINE {
+    at += part.first_unit;
+    body([&](const float* from) MS_INLINE { return load(from + at, lanes); },
+         [&](float* to, Vec value) MS_INLINE { store(to + at, value, lanes); });
+  });
+}
+
+// The record's gates hold the hidden state's products, and become the activations.
+void advance(const RecurrenceSpec& spec, const RecurrenceForward& data, const Part& part,
+             int64_t row, States<float> next) {
+  const int64_t width = spec.width;
+  const float *inputs = data.inputs + row * spec.gates() * width, *bias = data.bias;
+  float *gates = data.record.gates + row * 4 * width, *output = data.outputs + row * width;
+  const float* state =
+      (spec.is_lstm ? data.record.before.cell : data.record.before.hidden) + row * width;
+  for_each_units(part, [&](auto get, auto put) MS_INLINE {
+    const auto product = [&](int gate) MS_INLINE {
+      return get(gates + gate * width) + get(bias + gate * width);
+    };
+    const auto sum = [&](int gate) MS_INLINE { return product(gate) + get(inputs + gate * width); };
+    const Vec first = sigmoid(sum(0)), second = sigmoid(sum(1));
+    const Vec third = tanh(spec.is_lstm ? sum(2) : get(inputs + 2 * width) + first * product(2));
+    const Vec fourth = spec.is_lstm ? sigmoid(sum(3)) : product(2);
+    Vec hidden = (get(state) - third) * second + third;
+    if (spec.is_lstm) {
+      const Vec cell = second * get(state) + first * third;
+      put(next.cell, cell);
+      hidden = fourth * tanh(cell);
+    }
+    put(gates, first);
+    put(gates + width, second);
+    put(gates + 2 * width, third);
+    put(gates + 3 * width, fourth);
+    put(next.hidden, hidden);
+    put(output, hidden);
+  });
+}
+
+void recur(const RecurrenceSpec& spec, const RecurrenceForward& data, ThreadPool& workers) {
+  const Scratch::Frame frame(workers.scratch());
+  const Timeline timeline(spec, data.running);
+  const int64_t width = spec.width;
+  std::vector<Panels> weights;
+  weights.reserve(spec.gates());
+  for (int64_t gate = 0; gate < spec.gates(); ++gate)
+    weights.emplace_back(width, width, workers.scratch());
+  for_each_range(workers, spec.gates(), width * width, [&](int64_t gate, int64_t last) {
+    for (; gate < last; ++gate) weights[gate].pack({data.weights + gate * width * width, 1, width});
+  });
+  const States<float> before = data.record.before;
+  for (int64_t sequence = 0; const int64_t row : timeline.first_rows()) {
+    std::copy_n(data.first.hidden + sequence * width, width, before.hidden + row * width);
+    if (spec.is_lstm)
+      std::copy_n(data.first.cell + sequence * width, width, before.cell + row * width);
+    ++sequence;
+  }
+  const int64_t *state_rows = spaced_rows(spec.batch, width, workers.scratch()),
+                *gate_rows = spaced_rows(spec.batch, 4 * width, workers.scratch());
+  timeline.for_each(spec.steps, workers, [&](int64_t turn, const Part& part, Scratch& /*scratch*/) {
+    const int64_t last = std::min(part.last_sequence, timeline.running(turn));
+    if (last <= part.first_sequence) return;
+    const int64_t row = timeline.row(turn, part.first_sequence);
+    for (int64_t gate = 0; gate < spec.gates(); ++gate) {
+      weights[gate].multiply(
+          before.hidden + row * width, {state_rows, gate_rows, last - part.first_sequence, {}},
+          width, data.record.gates + (4 * row + gate) * width, part.first_unit, part.last_unit);
+    }
+    for (int64_t sequence = part.first_sequence; sequence < last; ++sequence) {
+      const bool goes_on = sequence < timeline.running(turn + 1);
+      const States<float> next = goes_on ? before : data.last;
+      const int64_t start = (goes_on ? timeline.row(turn + 1, sequence) : sequence) * width;
+      advance(spec, data, part, timeline.row(turn, sequence),
+              {next.hidden + start, spec.is_lstm ? next.cell + start : nullptr});
+    }
+  });
+}
+
+// `first_grad` carries the gradient of the states after this row, and then of those before it,
+// short of what passes through the weights.
+void retreat(const RecurrenceSpec& spec, const RecurrenceBackward& data, const Part& part,
+             int64_t row, int64_t sequence) {
+  const int64_t width = spec.width;
+  const float* gates = data.record.gates + row * 4 * width;
+  const float* state =
+      (spec.is_lstm ? data.record.before.cell : data.record.before.hidden) + row * width;
+  float *to_inputs = data.inputs_grad + row * spec.gates() * width,
+        *to_products = data.products_grad + row * spec.gates() * width;
+  float* to_hidden = data.first_grad.hidden + sequence * width;
+  for_each_units(part, [&](auto get, auto put) MS_INLINE {
+    const Vec first = get(gates), second = get(gates + width), third = get(gates + 2 * width),
+              fourth = get(gates + 3 * width);
+    const Vec slope = get(to_hidden) + get(data.outputs_grad + row * width), old = get(state);
+    if (spec.is_lstm) {
+      float* to_cell = data.first_grad.cell + sequence * width;
+      const Vec squashed = tanh(second * old + first * third);
+      const Vec cell = get(to_cell) + slope * fourth * (1.0F - squashed * squashed);
+      put(to_inputs, cell * third * first * (1.0F - first));
+      put(to_inputs + width, cell * old * second * (1.0F - second));
+      put(to_inputs + 2 * width, cell * first * (1.0F - third * third));
+      put(to_inputs + 3 * width, slope * squashed * fourth * (1.0F - fourth));
+      put(to_cell, cell * second);
+      put(to_hidden, Vec{});
+      return;
+    }
+    const Vec to_third = slope * (1.0F - second) * (1.0F - third * third);
+    for (float* to : {to_inputs, to_products}) {
+      put(to, to_third * fourth * first * (1.0F - first));
+      put(to + width, slope * (old - third) * second * (1.0F - second));
+    }
+    put(to_inputs + 2 * width, to_third);
+    put(to_products + 2 * width, to_third * first);
+    put(to_hidden, slope * second);
+  });
+}
+
+void recur_backward(const RecurrenceSpec& spec, const RecurrenceBackward& data,
+                    ThreadPool& workers) {
+  const Scratch::Frame frame(workers.scratch());
+  const Timeline timeline(spec, data.running);
+  const int64_t width = spec.width, depth = spec.gates() * width;
+  const Panels weights(depth, width, workers.scratch());
+  for_each_range(workers, ceil_div(width, Panels::kWidth), depth * Panels::kWidth,
+                 [&](int64_t first, int64_t last) {
+                   weights.pack({data.weights, width, 1}, first * Panels::kWidth,
+                                std::min(last * Panels::kWidth, width));
+                 });
+  std::copy_n(data.last_grad.hidden, spec.batch * width, data.first_grad.hidden);
+  if (spec.is_lstm) std::copy_n(data.last_grad.cell, spec.batch * width, data.first_grad.cell);
+  const int64_t* state_rows = spaced_rows(spec.batch, width, workers.scratch());
+  const Sizes first_rows = timeline.first_rows();
+  // One more round than there are turns takes each sequence's first row to its first state.
+  timeline.for_each(
+      spec.steps + 1, workers, [&](int64_t round, const Part& part, Scratch& scratch) {
+        const int64_t turn = spec.steps - 1 - round, first = part.first_sequence;
+        const int64_t last =
+            std::min(part.last_sequence, turn < 0 ? spec.batch : timeline.running(turn));
+        const int64_t count =
+            (turn < 0 ? last : std::min(last, timeline.running(turn + 1))) - first;
+        if (count > 0) {
+          auto* later_rows = scratch.take<int64_t>(count);
+          for (int64_t at = 0; at < count; ++at)
+            later_rows[at] =
+                depth * (turn < 0 ? first_rows[first + at] : timeline.row(turn + 1, first + at));
+          weights.multiply(data.products_grad, {later_rows, state_rows + first, count, {}}, depth,
+                           data.first_grad.hidden, part.first_unit, part.last_unit, true);
+        }
+        for (int64_t sequence = first; sequence < last && turn >= 0; ++sequence)
+          retreat(spec, data, part, timeline.row(turn, sequence), sequence);
+      });
+}
+
+}  // namespace
+
+void add_recurrence(Kernels& table) {
+  table.recur = recur;
+  table.recur_backward = recur_backward;
+}
+
+}  // namespace markstep::kernels

@@ -1,0 +1,46 @@
+// Any separable linear map between images: sums over windows, interpolation, and their gradients.
+// A line of the result blends whole lines of the image, then pixels of that blend.
+#include "backends/cpu/kernels/families.h"
+#include "backends/cpu/kernels/simd.h"
+
+namespace markstep::kernels {
+namespace {
+
+// Sums runs of `length` floats, the run of each source being that many lengths on.
+MS_INLINE inline void blend(const std::vector<Term>& terms, const float* from, int64_t length,
+                            float* to) {
+  if (terms.empty()) std::fill_n(to, length, 0.0F);
+  for (const Term& term : terms) {
+    const float* run = from + term.source * length;
+    const Vec weight = splat(term.weight);
+    const bool is_first = &term == terms.data();
+    for_each_vector(length, [&](int64_t at, int64_t lanes) MS_INLINE {
+      const Vec value = load(run + at, lanes);
+      store(to + at, is_first ? weight * value : weight * value + load(to + at, lanes), lanes);
+    });
+  }
+}
+
+void resample(const ResampleSpec& spec, const float* image, float* result, ThreadPool& workers) {
+  const int64_t channels = spec.image.channels, read = spec.image.width * channels;
+  const int64_t height = std::ssize(spec.rows), written = std::ssize(spec.columns) * channels;
+  const int64_t lines = spec.batch * height;
+  const int64_t work = spec.batch * spec.image.elements() + lines * written;
+  const Sizes parts = even_edges(lines, tasks_for(work, kLeastTaskElements, workers.count()));
+  workers.run(std::ssize(parts) - 1, [&](int64_t task, Scratch& scratch) {
+    auto* blended = scratch.take<float>(read);
+    for (int64_t line = parts[task]; line < parts[task + 1]; ++line) {
+      blend(spec.rows[line % height], image + line / height * spec.image.elements(), read, blended);
+      float* to = result + line * written;
+      for (const std::vector<Term>& terms : spec.columns) {
+        blend(terms, blended, channels, std::exchange(to, to + channels));
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void add_resample(Kernels& table) { table.resample = resample; }
+
+}  // namespace markstep::kernels

@@ -1,0 +1,51 @@
+// Computes Winograd's doubtful results again, as direct sums.
+#pragma once
+
+#include <span>
+
+#include "backends/cpu/kernels/conv/direct.h"
+#include "backends/cpu/kernels/winograd/tiles.h"
+
+namespace markstep::kernels::winograd {
+
+// Forward, and to the image.
+class DirectPixels {
+ public:
+  DirectPixels(const Flow& flow, const Tiling& tiling)
+      : flow_(flow), tiling_(tiling), direct_(flow) {}
+
+  // The results lie in these lines, counted through the batch, and at these channels.
+  void recompute(std::span<const Doubtful> results, Range lines, Range channels,
+                 const ContractionOperands& operands, Scratch& scratch) const;
+
+ private:
+  float sum(const float* image, const float* filter, int64_t element) const;
+
+  Flow flow_;
+  Tiling tiling_;
+  Direct direct_;
+};
+
+// To the filter.
+class DirectWeights {
+ public:
+  DirectWeights(const ConvolutionSpec& spec, const Tiling& tiling);
+
+  // `doubtful_taps` is [result channel][vector of image channels], with a bit for each tap.
+  void recompute(std::span<const uint16_t> doubtful_taps, const ContractionOperands& operands,
+                 ThreadPool& workers) const;
+
+ private:
+  // The weights of one result channel and one tap, at a vector of image channels.
+  struct WeightVector {
+    int64_t out, tap, in;
+  };
+
+  Vec sum_over_line(const ContractionOperands& operands, WeightVector weights, int64_t line) const;
+
+  int64_t batch_;
+  Tiling tiling_;
+  std::unique_ptr<Contraction> direct_;
+};
+
+}  // namespace markstep::kernels::winograd

@@ -1,0 +1,245 @@
+// Forward, and to the image. A task completes whole rows of tiles at some of the written channels.
+#include <cmath>
+
+#include "backends/cpu/kernels/winograd/direct_sums.h"
+#include "backends/cpu/kernels/winograd/winograd.h"
+
+namespace markstep::kernels::winograd {
+namespace {
+
+// A transformed filter up to this size is made once, and stays in the last cache for all tasks.
+// A larger one is made by each task for itself, a piece at a time, and must serve more tiles.
+constexpr int64_t kMostSharedFilterElements = int64_t{1} << 20;
+constexpr int64_t kFilteredTiles = 48, kTilesForOwnFilter = 144;
+constexpr int64_t kBlockChannels = 128, kChunkChannels = 128, kOwnChunkChannels = 64;
+// Of the filter, transposed at a time in L1.
+constexpr int64_t kPackedChannels = 16;
+
+Tiling tiling_of(const Flow& flow) {
+  const auto reach = [&](const Window& window) {
+    return flow.is_forward ? window.padding : kWindow - 1 - window.padding;
+  };
+  return {flow.read, flow.written, reach(flow.rows), reach(flow.columns)};
+}
+
+struct Cutting {
+  Sizes tile_rows, channels;
+  int64_t tiles_at_once, panel;
+  bool shares_filter;
+
+  Cutting(const Flow& flow, const Tiling& tiling) {
+    const int64_t rows = flow.batch * tiling.down(), tiles = rows * tiling.across();
+    const int64_t out = flow.written.channels;
+    panel = rows * ceil_div(out, panel_width(out)) < flow.threads ? kLanes : panel_width(out);
+    shares_filter = tiles > kTilesForOwnFilter &&
+                    kPoints * flow.read.channels * out <= kMostSharedFilterElements;
+    tiles_at_once = shares_filter ? kFilteredTiles : kTilesForOwnFilter;
+    int64_t row_blocks = ceil_div(rows, std::max<int64_t>(tiles_at_once / tiling.across(), 1));
+    const int64_t least_tasks = flow.threads == 1 ? 1 : 2 * flow.threads;
+    channels = even_edges(
+        out, std::max(ceil_div(out, kBlockChannels), ceil_div(least_tasks, row_blocks)), panel);
+    row_blocks = std::max(row_blocks, ceil_div(least_tasks, std::ssize(channels) - 1));
+    tile_rows = even_edges(rows, row_blocks);
+  }
+
+  int64_t row_blocks() const { return std::ssize(tile_rows) - 1; }
+  int64_t channel_blocks() const { return std::ssize(channels) - 1; }
+};
+
+double cost_of(const Flow& flow, const Tiling& tiling, const Cutting& cutting) {
+  const int64_t tiles = cutting.tile_rows.back() * tiling.across(), in = flow.read.channels;
+  const int64_t tasks = cutting.row_blocks() * cutting.channel_blocks();
+  const auto written = static_cast<double>(ceil_div(flow.written.channels, kLanes));
+  const double each_tile =
+      written * (kPoints * (static_cast<double>(in) + kSumCost) + kTileCost) +
+      kPatchCost * static_cast<double>(cutting.channel_blocks() * ceil_div(in, kLanes));
+  const int64_t filters = cutting.shares_filter ? 1 : cutting.row_blocks();
+  const double total = static_cast<double>(tiles) * each_tile +
+                       kWindowCost * written * static_cast<double>(filters * in);
+  return total * static_cast<double>(round_up(tasks, flow.threads)) / static_cast<double>(tasks);
+}
+
+// At each point, panels of the GEMM's B for these read and written channels.
+struct FilterPoints {
+  Range read, written;
+  Points points;
+  // For each written channel, the sum of its squared weights.
+  float* squares;
+
+  FilterPoints(Range read, Range written, Scratch& scratch)
+      : read(read),
+        written(written),
+        points(1, read.size() * round_up(written.size(), kLanes), scratch),
+        squares(scratch.take<float>(round_up(written.size(), kLanes))) {}
+
+  float* panel(int64_t point, int64_t column) const {
+    return points.at(point) + (column - written.first) * read.size();
+  }
+};
+
+class ConvolutionParams final : public Contraction {
+ public:
+  ConvolutionParams(const Flow& flow, const Tiling& tiling, Cutting cutting)
+      : flow_(flow),
+        tiling_(tiling),
+        cutting_(std::move(cutting)),
+        panel_(cutting_.panel),
+        direct_(flow, tiling) {}
+
+  Blocks blocks() const override {
+    Blocks all{{}, cutting_.channels};
+    for (const int64_t row : cutting_.tile_rows) {
+      all.rows.push_back(tiling_.line_of(row) * flow_.written.width);
+    }
+    return all;
+  }
+
+  void run(const ContractionOperands& operands, ThreadPool& workers) const override {
+    const Scratch::Frame frame(workers.scratch());
+    std::optional<FilterPoints> shared;
+    if (cutting_.shares_filter) {
+      const int64_t out = flow_.written.channels;
+      shared.emplace(Range{0, flow_.read.channels}, Range{0, out}, workers.scratch());
+      workers.run(ceil_div(out, panel_), [&](int64_t panel, Scratch& /*scratch*/) {
+        transform_panel(operands.b, panel * panel_, *shared);
+      });
+    }
+    workers.run(cutting_.row_blocks() * cutting_.channel_blocks(),
+                [&](int64_t block, Scratch& scratch) {
+                  run_block(operands, block, shared ? &*shared : nullptr, scratch);
+                  if (operands.epilogue) operands.epilogue(block, scratch);
+                });
+  }
+
+ private:
+  void transform_panel(const float* filter, int64_t column, const FilterPoints& to) const {
+    const int64_t columns = std::min(panel_, to.written.last - column);
+    const int64_t width = round_up(columns, kLanes), stride = to.points.point_stride;
+    alignas(kAlignment) float taps[kTaps][kPackedChannels * kMostTileVectors * kLanes];
+    float *row = to.panel(0, column), *squares = to.squares + column - to.written.first;
+    std::fill_n(squares, width, 0.0F);
+    for (int64_t first = to.read.first; first < to.read.last; first += kPackedChannels) {
+      const int64_t count = std::min(kPackedChannels, to.read.last - first);
+      for (int tap = 0; tap < kTaps; ++tap) {
+        pack_rows(flow_.weights(filter, 0, tap).from(first, column), count, columns, taps[tap],
+                  width);
+      }
+      for (int64_t at = 0, lane = 0; at < count * width; at += kLanes, row += kLanes) {
+        float* point = row;
+        Vec own_squares = {};
+        transform<kWindow>(
+            kWindowToPoints,
+            [&](int y, int x) MS_INLINE {
+              const Vec weight = load(taps[y * kWindow + x] + at);
+              own_squares += weight * weight;
+              return weight;
+            },
+            [&](int /*y*/, int /*x*/, Vec value) MS_INLINE {
+              store(point, value);
+              __builtin_prefetch(point + kLineFloats, 1);
+              point = opaque(point + stride);
+            });
+        store(squares + lane, load(squares + lane) + own_squares);
+        lane = lane + kLanes == width ? 0 : lane + kLanes;
+      }
+    }
+  }
+
+  void run_block(const ContractionOperands& operands, int64_t block, const FilterPoints* shared,
+                 Scratch& scratch) const {
+    const Scratch::Frame frame(scratch);
+    const int64_t* row = &cutting_.tile_rows[block / cutting_.channel_blocks()];
+    const int64_t* column = &cutting_.channels[block % cutting_.channel_blocks()];
+    const Range pixels = tiling_.read_pixels({row[0], row[1]}), written{column[0], column[1]};
+    const float* image = operands.a.fetch(pixels.first, pixels.last, flow_.read.channels, scratch);
+    const Range all{row[0] * tiling_.across(), row[1] * tiling_.across()};
+    const int64_t at_once = even_part(all.size(), cutting_.tiles_at_once + kTileRows, kTileRows);
+    const Range lines{tiling_.line_of(row[0]), tiling_.line_of(row[1])};
+    auto* const doubtful = scratch.take<Doubtful>(lines.size() * flow_.written.width *
+                                                  ceil_div(written.size(), kLanes));
+    Doubtful* doubtful_end = doubtful;
+    for (int64_t first = all.first; first < all.last; first += at_once) {
+      const Scratch::Frame tiles_frame(scratch);
+      const Range tiles{first, std::min(first + at_once, all.last)};
+      const Points sums(tiles.size(), written.size(), scratch);
+      const OperandSizes sizes = multiply(image, operands.b, shared, tiles, written, sums, scratch);
+      doubtful_end =
+          points_to_tiles(tiling_, sums, tiles, written, sizes, operands.result, doubtful_end);
+    }
+    direct_.recompute({doubtful, doubtful_end}, lines, written,
+                      {{image}, operands.b, operands.result}, scratch);
+  }
+
+  OperandSizes multiply(const float* image, const float* filter, const FilterPoints* shared,
+                        Range tiles, Range written, const Points& sums, Scratch& scratch) const {
+    const int64_t in = flow_.read.channels, count = tiles.size();
+    const int64_t chunk =
+        even_part(in, shared != nullptr ? kChunkChannels : kOwnChunkChannels, kLanes);
+    const int64_t width = round_up(written.size(), kLanes);
+    auto *maxima = scratch.take<float>(count), *norms = scratch.take<float>(width);
+    std::fill_n(maxima, count, 0.0F);
+    std::fill_n(norms, width, 0.0F);
+    const Points patches(count, chunk, scratch);
+    auto *a_rows = scratch.take<int64_t>(count), *c_rows = scratch.take<int64_t>(count);
+    for (int64_t tile = 0; tile < count; ++tile) {
+      a_rows[tile] = tile * patches.row_stride;
+      c_rows[tile] = tile * sums.row_stride;
+    }
+    for (int64_t first = 0; first < in; first += chunk) {
+      const Scratch::Frame frame(scratch);
+      const Range read{first, std::min(first + chunk, in)};
+      const FilterPoints weights =
+          shared != nullptr ? *shared : FilterPoints(read, written, scratch);
+      for (int64_t at = written.first; at < written.last && shared == nullptr; at += panel_) {
+        transform_panel(filter, at, weights);
+      }
+      patches_to_points(tiling_, image, tiles, read, patches);
+      raise_maxima(patches, count, read.size(), maxima);
+      // A shared filter has all the read channels at once.
+      if (shared == nullptr || first == 0) {
+        const float* squares = weights.squares + written.first - weights.written.first;
+        for (int64_t at = 0; at < width; ++at) norms[at] += squares[at];
+      }
+      const Segment depth{0, first - weights.read.first, read.size()};
+      for (int point = 0; point < kPoints; ++point) {
+        for (int64_t at = written.first; at < written.last; at += panel_) {
+          multiply_rows(patches.at(point), {a_rows, c_rows, count, {&depth, 1}},
+                        weights.panel(point, at),
+                        {sums.at(point) + at - written.first, std::min(panel_, written.last - at),
+                         first != 0});
+        }
+      }
+    }
+    for (int64_t at = 0; at < width; ++at) norms[at] = std::sqrt(norms[at]);
+    return {maxima, norms, static_cast<float>(std::min(chunk, in) + ceil_div(in, chunk))};
+  }
+
+  // Raises each tile's maximum to the largest magnitude in its patch, at any channel.
+  static void raise_maxima(const Points& patches, int64_t tiles, int64_t channels, float* maxima) {
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      Vec largest = splat(maxima[tile]);
+      for (int64_t at = 0; at < channels; at += kLanes)
+        largest = larger_magnitude(largest, load(patches.maxima(tile) + at));
+      maxima[tile] = lane_maximum(largest);
+    }
+  }
+
+  Flow flow_;
+  Tiling tiling_;
+  Cutting cutting_;
+  int64_t panel_;
+  DirectPixels direct_;
+};
+
+}  // namespace
+
+std::unique_ptr<Contraction> make_filtering(const ConvolutionSpec& spec, double budget) {
+  const Flow flow(spec);
+  const Tiling tiling = tiling_of(flow);
+  Cutting cutting(flow, tiling);
+  const bool leaves_threads_idle = cutting.row_blocks() * cutting.channel_blocks() < spec.threads;
+  if (leaves_threads_idle || cost_of(flow, tiling, cutting) > budget) return nullptr;
+  return std::make_unique<ConvolutionParams>(flow, tiling, std::move(cutting));
+}
+
+}  // namespace markstep::kernels::winograd

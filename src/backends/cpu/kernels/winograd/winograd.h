@@ -1,0 +1,28 @@
+// Convolution by Winograd's F(4x4, 3x3): 36 multiplications for a tile that directly takes 144.
+//
+// Each task transforms some tiles, multiplies them at each of the 36 points by a small GEMM over
+// the channels, and transforms back, all in the cache. A result that is near zero or not finite is
+// computed again directly, so zeros, signs, infinities and NaNs fall where eager's do.
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/kernels/api/contraction.h"
+
+namespace markstep::kernels::winograd {
+
+// Null where it does not apply, or the cost model favours direct sums.
+std::unique_ptr<Contraction> make_if_faster(const ConvolutionSpec& spec);
+
+// What follows is shared among this folder's files.
+
+// Costs are in the time of one multiply-add of vectors, and are for a vector of channels.
+inline constexpr double kPatchCost = 300, kTileCost = 250, kWindowCost = 300;
+// Starting and storing a GEMM's sums costs as much as this much more depth.
+inline constexpr double kSumCost = 6;
+
+// Each is null if it would cost more than `budget`.
+std::unique_ptr<Contraction> make_filtering(const ConvolutionSpec& spec, double budget);
+std::unique_ptr<Contraction> make_filter_grad(const ConvolutionSpec& spec, double budget);
+
+}  // namespace markstep::kernels::winograd

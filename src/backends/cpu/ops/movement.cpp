@@ -1,0 +1,114 @@
+#include "ir/ops/movement.h"
+
+#include <cstring>
+#include <numeric>
+
+#include "backends/cpu/emit/implementation.h"
+#include "backends/cpu/passes/iteration.h"
+
+namespace markstep::cpu {
+namespace {
+
+using kernels::Addresses;
+
+// A strided copy, in the destination's order and with as few axes as will do.
+class Mover {
+ public:
+  Mover(const Site& site, const Type& type, const Dims& from, const Dims& to)
+      : copy_(site.kernels.copy), count_(type.numel()) {
+    if (count_ == 0) return;
+    const Dims order = memory_order(type.shape, to);
+    const Walk source(type.shape, order, from), destination(type.shape, order, to);
+    Cuts cuts;
+    cuts.add(source);
+    cuts.add(destination);
+    spec_ = {size_of(type.dtype), cuts.shape(count_), cuts.strides(source, count_),
+             cuts.strides(destination, count_)};
+  }
+
+  void operator()(const std::byte* from, std::byte* to, ThreadPool& workers) const {
+    if (count_ != 0 && from != to) copy_(spec_, from, to, workers);
+  }
+
+ private:
+  decltype(kernels::Kernels::copy) copy_;
+  int64_t count_;
+  kernels::CopySpec spec_{};
+};
+
+struct FollowsInputs {
+  static Layout arrange(const auto& /*op*/, LayoutRequest& node) {
+    return node.follow_inputs(node.result_shape());
+  }
+};
+
+// For the dtypes that a loop cannot hold.
+struct PlainCopy {
+  static Kernel kernel(const Copy& /*op*/, const Site& site) {
+    const Mover move(site, site.result(), site.strides(0), site.result().strides());
+    return [move](Addresses at, ThreadPool& workers) { move(at[0], at[1], workers); };
+  }
+};
+
+struct Updating : FollowsInputs {
+  static std::vector<int> overwrites(const auto& /*op*/) { return {0}; }
+
+  template <class View>
+  static Kernel kernel(const Update<View>& op, const Site& site) {
+    const size_t update = site.input_count() - 1;
+    // The view of the result, with its shifts naming operands.
+    std::vector<ValueId> operands(update);
+    std::iota(operands.begin(), operands.end(), 0);
+    Access part{kNoValue, site.result().strides()};
+    op.part.view(site.result(), operands, part);
+
+    const Mover keep(site, site.result(), site.strides(0), site.result().strides());
+    const Mover change(site, site.type(update), site.strides(update), part.strides);
+    const int64_t bytes = size_of(site.result().dtype);
+    return [=](Addresses at, ThreadPool& workers) {
+      std::byte* to = at[update + 1];
+      keep(at[0], to, workers);
+      for (const auto [count, stride] : part.shifts) to += *as<int64_t>(at[count]) * stride * bytes;
+      change(at[update], to, workers);
+    };
+  }
+};
+
+struct Joining : FollowsInputs {
+  static Kernel kernel(const Concat& op, const Site& site) {
+    const Dims strides = site.result().strides();
+    std::vector<std::pair<Mover, int64_t>> parts;
+    int64_t offset = 0;
+    for (size_t input = 0; input < site.input_count(); ++input) {
+      const Type& type = site.type(input);
+      parts.emplace_back(Mover(site, type, site.strides(input), strides), offset);
+      offset += type.shape[op.axis] * strides[op.axis] * size_of(type.dtype);
+    }
+    return [parts](Addresses at, ThreadPool& workers) {
+      std::byte* result = at[parts.size()];
+      for (const auto& [move, start] : parts) move(*at++, result + start, workers);
+    };
+  }
+};
+
+struct Reinterpreting {
+  static Kernel kernel(const Reinterpret& /*op*/, const Site& site) {
+    const int64_t bytes = site.result().bytes(), kept = std::min(bytes, site.type(0).bytes());
+    return [=](Addresses at, ThreadPool& /*workers*/) {
+      std::memcpy(at[1], at[0], kept);
+      std::memset(at[1] + kept, 0, bytes - kept);
+    };
+  }
+};
+
+}  // namespace
+
+const Family kMovementFamily([](Implementations& all) {
+  all.add<Copy, PlainCopy>();
+  all.add<Update<Slice>, Updating>();
+  all.add<Update<Strided>, Updating>();
+  all.add<Concat, Joining>();
+  all.add<Reinterpret, Reinterpreting>();
+});
+
+}  // namespace markstep::cpu

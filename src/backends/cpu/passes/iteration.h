@@ -1,0 +1,67 @@
+// A loop visits elements in the order of memory, counting them from 0. That count is all that its
+// nodes must agree on, so a loop runs through reshapes and permutes that move nothing.
+#pragma once
+
+#include "passes/plan.h"
+
+namespace markstep::cpu {
+
+// How an operand's address follows the count. From each run's `cut` on, up to the next run's,
+// `cut` elements further is `stride` further in memory.
+struct Walk {
+  struct Run {
+    int64_t cut, stride;
+  };
+  c10::SmallVector<Run, 3> runs;
+
+  Walk() = default;
+  Walk(const Dims& shape, const Dims& order, const Dims& strides);
+
+  bool is_straight() const { return runs.empty() || (runs.size() == 1 && runs[0].stride == 1); }
+  int64_t stride_at(int64_t cut) const;
+};
+
+// The counts at which some operand's address jumps. Each divides the next, so they are the axes of
+// a shape on which every operand has plain strides.
+class Cuts {
+ public:
+  // These change nothing if they return false.
+  bool add(int64_t cut);
+  bool add(const Cuts& other);
+  bool add(const Walk& walk);
+
+  const Dims& list() const { return cuts_; }
+  // Outermost axis first; at least two axes.
+  std::vector<int64_t> shape(int64_t count) const;
+  std::vector<int64_t> strides(const Walk& walk, int64_t count) const;
+
+ private:
+  Dims cuts_ = {1};
+};
+
+// Whether a loop can run over a matrix of this width, a block at a time.
+inline bool fits_width(Cuts cuts, int64_t width) {
+  return width > 1 && cuts.add(width) && cuts.list()[1] == width;
+}
+
+// Whether the fused engine runs this node.
+bool is_loop_node(const Graph& graph, NodeId node);
+
+// What a loop node iterates over.
+class Iteration {
+ public:
+  Iteration(const Plan& plan, NodeId node);
+
+  int64_t count() const { return product(shape_); }
+  // Of one of the node's inputs or results.
+  Walk walk(ValueId value) const;
+  // Whether the value is the whole of its root, visited in the order of memory.
+  bool covers_root(ValueId value) const;
+
+ private:
+  const Plan& plan_;
+  const Dims& shape_;
+  Dims order_;
+};
+
+}  // namespace markstep::cpu

@@ -1,0 +1,111 @@
+#include "backends/pjrt/c_api/executable.h"
+
+#include "backends/pjrt/c_api/array.h"
+#include "support/memory_cache.h"
+#include "support/metrics.h"
+
+namespace markstep::pjrt {
+namespace {
+
+constexpr int64_t kLeastProbedBytes = 16 << 20;
+
+class PluginExecutable final : public Executable {
+ public:
+  PluginExecutable(const Library& library, PJRT_LoadedExecutable* loaded, bool is_on_host)
+      : library_(library), loaded_(loaded), is_on_host_(is_on_host) {}
+  PluginExecutable(const PluginExecutable&) = delete;
+  PluginExecutable& operator=(const PluginExecutable&) = delete;
+
+  ~PluginExecutable() override {
+    Arguments<PJRT_Executable_Destroy_Args> compiled;
+    compiled.executable = compiled_;
+    if (compiled_ != nullptr) library_.attempt(library_->PJRT_Executable_Destroy, compiled);
+    Arguments<PJRT_LoadedExecutable_Destroy_Args> loaded;
+    loaded.executable = loaded_;
+    library_.attempt(library_->PJRT_LoadedExecutable_Destroy, loaded);
+  }
+
+  void inspect() {
+    Arguments<PJRT_LoadedExecutable_GetExecutable_Args> getting;
+    getting.loaded_executable = loaded_;
+    library_.call(library_->PJRT_LoadedExecutable_GetExecutable, getting, "describe a program");
+    compiled_ = getting.executable;
+    Arguments<PJRT_Executable_NumOutputs_Args> counting;
+    counting.executable = compiled_;
+    library_.call(library_->PJRT_Executable_NumOutputs, counting, "describe a program");
+    result_count_ = counting.num_outputs;
+    Arguments<PJRT_Executable_GetCompiledMemoryStats_Args> sizes;
+    sizes.executable = compiled_;
+    if (!library_.attempt(library_->PJRT_Executable_GetCompiledMemoryStats, sizes)) return;
+    footprint_ = {sizes.alias_size_in_bytes, sizes.temp_size_in_bytes,
+                  sizes.generated_code_size_in_bytes};
+    fresh_bytes_ =
+        sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes;
+  }
+
+  std::vector<ArrayPtr> run(std::span<const ArrayPtr> arguments, std::span<const int64_t> kept,
+                            std::span<const Type> results) const override {
+    static Counter& runs = counter("PluginExecute");
+    MS_REQUIRE(results.size() == result_count_, "the program has {} results, not {}", result_count_,
+               results.size());
+    // The CPU plugin allocates only after it has taken the donated arguments, so the system is
+    // asked first. Pages that are never touched cost nothing.
+    if (is_on_host_ && fresh_bytes_ >= kLeastProbedBytes) require_free_memory(fresh_bytes_);
+    runs.add();
+    std::vector<PJRT_Buffer*> inputs, outputs(results.size());
+    inputs.reserve(arguments.size());
+    for (const ArrayPtr& each : arguments)
+      inputs.push_back(static_cast<const PluginArray&>(*each).buffer());
+    Arguments<PJRT_ExecuteOptions> options;
+    options.non_donatable_input_indices = kept.data();
+    options.num_non_donatable_input_indices = kept.size();
+    PJRT_Buffer **const input_list = inputs.data(), **const output_list = outputs.data();
+    PJRT_Event* done = nullptr;
+    Arguments<PJRT_LoadedExecutable_Execute_Args> launch;
+    launch.executable = loaded_;
+    launch.options = &options;
+    launch.argument_lists = &input_list;
+    launch.num_devices = 1;
+    launch.num_args = inputs.size();
+    launch.output_lists = &output_list;
+    launch.device_complete_events = &done;
+    library_.call(library_->PJRT_LoadedExecutable_Execute, launch, "run a program");
+    std::vector<ArrayPtr> arrays;
+    arrays.reserve(results.size());
+    for (const Type& type : results)
+      arrays.push_back(std::make_shared<PluginArray>(library_, outputs[arrays.size()], type));
+    library_.await(done, "run a program");
+    return arrays;
+  }
+
+  std::string serialize() const override {
+    Arguments<PJRT_Executable_Serialize_Args> saving;
+    saving.executable = compiled_;
+    library_.call(library_->PJRT_Executable_Serialize, saving, "serialize a program");
+    std::string bytes(saving.serialized_bytes, saving.serialized_bytes_size);
+    saving.serialized_executable_deleter(saving.serialized_executable);
+    return bytes;
+  }
+
+  Program::Footprint footprint() const override { return footprint_; }
+
+ private:
+  const Library& library_;
+  PJRT_LoadedExecutable* loaded_;
+  PJRT_Executable* compiled_ = nullptr;
+  bool is_on_host_;
+  size_t result_count_ = 0;
+  Program::Footprint footprint_;
+  int64_t fresh_bytes_ = 0;
+};
+
+}  // namespace
+
+ExecutablePtr adopt_executable(const Library& library, PJRT_LoadedExecutable* loaded,
+                               bool is_on_host) {
+  auto executable = std::make_shared<PluginExecutable>(library, loaded, is_on_host);
+  executable->inspect();
+  return executable;
+}
+
+}  // namespace markstep::pjrt

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "ir/ops/sources.h"
+
+namespace markstep::pjrt {
+
+struct Exported {
+  // A module cannot raise, so after a bad index all of its floating-point results are NaN.
+  std::string text;
+  // The same module with one more result, for a caller that can raise: the first bad index and the
+  // limit that it broke, which is -1 if all are good. Empty if the module checks no index.
+  std::string checked_text;
+  // The graph's inputs that follow the arguments as parameters of `main`.
+  std::vector<ValueId> other_inputs;
+};
+
+// A module that stands alone and computes `results` from `arguments`, which may be any values.
+// Scalars become constants, and booleans are predicates.
+Exported export_stablehlo(const Graph& recorded, std::span<const ValueId> arguments,
+                          std::span<const ValueId> results,
+                          const std::function<Element(int32_t)>& scalar_at);
+
+}  // namespace markstep::pjrt

@@ -1,0 +1,59 @@
+#include "backends/pjrt/hlo/arithmetic.h"
+
+#include <limits>
+
+#include "backends/pjrt/hlo/shapes.h"
+#include "ir/ops/views.h"
+
+namespace markstep::pjrt {
+namespace {
+
+// Both as values of one shape, to which `shape` broadcasts too.
+Hlos matched(const Operand& a, const Operand& b, Dims shape = {}) {
+  const Hlo& model = a.value ? a.value : b.value;
+  MS_INVARIANT(model, "no operand has a dtype");
+  Hlos both;
+  for (const Operand* each : {&a, &b}) {
+    both.push_back(each->value ? each->value : model.builder->constant(model.dtype, each->number));
+    MS_INVARIANT(both.back().dtype == model.dtype && broadcast_into(shape, both.back().shape),
+                 "{} does not go with {}", both.back().type(), model.type());
+  }
+  for (Hlo& each : both) each = broadcast(each, shape);
+  return both;
+}
+
+}  // namespace
+
+Hlo unary(std::string_view name, const Hlo& x) { return x.builder->op(name, {x}, x.type()); }
+
+Hlo binary(std::string_view name, const Operand& a, const Operand& b) {
+  const Hlos both = matched(a, b);
+  return both[0].builder->op(name, both, both[0].type());
+}
+
+Hlo compare(std::string_view direction, const Operand& a, const Operand& b) {
+  const Hlos both = matched(a, b);
+  std::string attributes =
+      text("comparison_direction = #stablehlo<comparison_direction {}>", direction);
+  // Without this, XLA folds a comparison of two constants as unsigned, so that -1 < 0 is false.
+  if (element_name(both[0].dtype).starts_with('i') && both[0].dtype != DType::kBool)
+    attributes += ", compare_type = #stablehlo<comparison_type SIGNED>";
+  return both[0].builder->op("compare", both, {DType::kBool, both[0].shape}, attributes);
+}
+
+Hlo select(const Hlo& condition, const Operand& a, const Operand& b) {
+  const Hlos both = matched(a, b, condition.shape);
+  return condition.builder->op("select", {broadcast(condition, both[0].shape), both[0], both[1]},
+                               both[0].type());
+}
+
+Hlo rounded_product(const Operand& a, const Operand& b) {
+  const Hlo result = a * b;
+  return select(is_nan(result), std::numeric_limits<double>::quiet_NaN(), result);
+}
+
+Hlo convert(const Hlo& x, DType dtype) {
+  return x.dtype == dtype ? x : x.builder->op("convert", {x}, {dtype, x.shape});
+}
+
+}  // namespace markstep::pjrt

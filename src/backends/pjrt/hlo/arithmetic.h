@@ -1,0 +1,58 @@
+// Elementwise StableHLO. Operands broadcast as in NumPy, and comparisons give predicates.
+#pragma once
+
+#include "backends/pjrt/hlo/builder.h"
+
+namespace markstep::pjrt {
+
+// A value, or a number that takes the dtype of its neighbour.
+struct Operand {
+  Operand(Hlo value) : value(std::move(value)) {}  // NOLINT(*-explicit-*)
+  Operand(double number) : number(number) {}       // NOLINT(*-explicit-*)
+  // NOLINTNEXTLINE(*-explicit-*)
+  Operand(std::integral auto number) : number(static_cast<double>(number)) {}
+
+  Hlo value;
+  double number = 0;
+};
+
+Hlo unary(std::string_view name, const Hlo& x);
+Hlo binary(std::string_view name, const Operand& a, const Operand& b);
+// EQ, NE, LT or LE.
+Hlo compare(std::string_view direction, const Operand& a, const Operand& b);
+Hlo select(const Hlo& condition, const Operand& a, const Operand& b);
+Hlo convert(const Hlo& x, DType dtype);
+// To a dtype of the same width.
+inline Hlo bitcast(const Hlo& x, DType dtype) {
+  return x.builder->op("bitcast_convert", {x}, {dtype, x.shape});
+}
+
+inline Hlo operator+(const Operand& a, const Operand& b) { return binary("add", a, b); }
+inline Hlo operator-(const Operand& a, const Operand& b) { return binary("subtract", a, b); }
+inline Hlo operator*(const Operand& a, const Operand& b) { return binary("multiply", a, b); }
+inline Hlo operator/(const Operand& a, const Operand& b) { return binary("divide", a, b); }
+inline Hlo operator&(const Operand& a, const Operand& b) { return binary("and", a, b); }
+inline Hlo operator|(const Operand& a, const Operand& b) { return binary("or", a, b); }
+inline Hlo operator^(const Operand& a, const Operand& b) { return binary("xor", a, b); }
+inline Hlo operator>>(const Operand& a, const Operand& b) {
+  return binary("shift_right_logical", a, b);
+}
+inline Hlo larger(const Operand& a, const Operand& b) { return binary("maximum", a, b); }
+inline Hlo smaller(const Operand& a, const Operand& b) { return binary("minimum", a, b); }
+
+inline Hlo operator<(const Operand& a, const Operand& b) { return compare("LT", a, b); }
+inline Hlo operator<=(const Operand& a, const Operand& b) { return compare("LE", a, b); }
+inline Hlo is_equal(const Operand& a, const Operand& b) { return compare("EQ", a, b); }
+inline Hlo is_nan(const Hlo& x) { return compare("NE", x, x); }
+inline Hlo is_within(const Hlo& index, int64_t limit) { return (0 <= index) & (index < limit); }
+
+// XLA may compute a product once for each of its uses, and fuse only some of those into
+// multiply-adds. The uses then see different values: `x - max(x)` can be far above 0. No compiler
+// fuses across this selection, so every use sees the same rounded product.
+Hlo rounded_product(const Operand& a, const Operand& b);
+
+inline Hlo exp(const Hlo& x) { return unary("exponential", x); }
+inline Hlo tanh(const Hlo& x) { return unary("tanh", x); }
+inline Hlo sigmoid(const Hlo& x) { return unary("logistic", x); }
+
+}  // namespace markstep::pjrt

@@ -1,0 +1,77 @@
+// Writes StableHLO as text. Ops are in MLIR's generic form, which changes least between versions.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/pjrt/hlo/elements.h"
+#include "ir/ops/sources.h"
+
+namespace markstep::pjrt {
+
+class Builder;
+
+// A value in the text that is being written.
+struct Hlo {
+  Builder* builder = nullptr;
+  int64_t id = 0;
+  DType dtype = DType::kF32;
+  Dims shape = {};
+  std::optional<float> known = {};  // What an f32 constant holds.
+
+  explicit operator bool() const { return builder != nullptr; }
+  int64_t rank() const { return shape.rank(); }
+  Type type() const { return {dtype, shape}; }
+};
+
+using Hlos = std::vector<Hlo>;
+using Body = std::function<Hlos(const Hlos&)>;
+
+std::vector<Type> types_of(const Hlos& values);
+// array<i64: 1, 2>
+std::string array_attribute(const Dims& items);
+// The amounts before and after each axis, as a matrix.
+std::string padding_attribute(const Dims& before, const Dims& after);
+
+class Builder {
+ public:
+  // `precision` is that of products: DEFAULT, HIGH or HIGHEST.
+  explicit Builder(std::string_view precision);
+
+  const std::string& precision_attribute() const { return precision_; }
+
+  // The next parameter of the function.
+  Hlo parameter(const Type& type);
+  // Lets a result take the memory of a parameter.
+  void alias(size_t parameter, size_t result);
+
+  Hlo op(std::string_view name, const Hlos& operands, const Type& result,
+         const std::string& attributes = {});
+  Hlos op_with_regions(std::string_view name, const Hlos& operands,
+                       const std::vector<Type>& results, const std::vector<std::string>& regions,
+                       const std::string& attributes = {});
+  std::string region(const std::vector<Type>& arguments, const Body& body);
+
+  Hlo constant(DType dtype, double value);
+  // Exactly, and of any dtype.
+  Hlo constant(DType dtype, const Element& element);
+
+  // A module whose function `main` returns these.
+  std::string finish(const Hlos& results) const;
+
+ private:
+  struct Parameter {
+    Hlo value;
+    std::optional<size_t> aliased_result = {};
+  };
+
+  Hlo fresh(const Type& type) { return {this, next_id_++, type.dtype, type.shape}; }
+
+  std::string precision_, lines_, indent_ = "    ";
+  std::vector<Parameter> parameters_;
+  int64_t next_id_ = 0;
+};
+
+}  // namespace markstep::pjrt

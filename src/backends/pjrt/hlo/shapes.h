@@ -1,0 +1,41 @@
+// StableHLO that moves elements. Each function skips the op where it would change nothing.
+#pragma once
+
+#include "backends/pjrt/hlo/builder.h"
+
+namespace markstep::pjrt {
+
+Hlo filled(Builder& builder, const Type& type, double value);
+// Each element's index along an axis.
+Hlo iota(Builder& builder, const Type& type, int64_t axis);
+
+Hlo reshape(const Hlo& x, const Dims& shape);
+inline Hlo flattened(const Hlo& x) { return reshape(x, {product(x.shape)}); }
+Hlo permute(const Hlo& x, const Dims& order);
+// As in NumPy.
+Hlo broadcast(const Hlo& x, const Dims& shape);
+// Axis i of `x` becomes axis `axes[i]`.
+Hlo spread(const Hlo& x, const Dims& axes, const Dims& shape);
+Hlo reverse(const Hlo& x, const Dims& axes);
+Hlo concatenate(const Hlos& parts, int64_t axis);
+// `between` goes between neighbours. A negative amount at an edge cuts.
+Hlo pad(const Hlo& x, double value, const Dims& before, const Dims& after, const Dims& between);
+// Cut, or padded with zeros, at the end of its first axis.
+Hlo with_length(const Hlo& x, int64_t length);
+
+Hlo slice(const Hlo& x, const Dims& starts, const Dims& ends, const Dims& steps);
+Hlo narrow(const Hlo& x, int64_t axis, int64_t start, int64_t length);
+// `starts` has an i64 scalar for each axis.
+Hlo slice_at(const Hlo& x, const Hlos& starts, const Dims& shape);
+Hlo update_at(const Hlo& x, const Hlos& starts, const Hlo& part);
+
+// The axis is replaced by those of `indices`. An index that is out of range is clamped.
+Hlo take(const Hlo& x, int64_t axis, const Hlo& indices);
+// The same, but such an index gives zeros.
+Hlo take_or_zero(const Hlo& x, int64_t axis, const Hlo& indices);
+// The reverse of `take`: each of `values` is added at its index, or is put there. An index that is
+// out of range is skipped.
+Hlo add_at(const Hlo& x, int64_t axis, const Hlo& indices, const Hlo& values);
+Hlo put_at(const Hlo& x, int64_t axis, const Hlo& indices, const Hlo& values);
+
+}  // namespace markstep::pjrt

@@ -1,0 +1,120 @@
+#include "backends/pjrt/module.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "backends/pjrt/lowering.h"
+#include "backends/pjrt/ops/indexing.h"
+
+namespace markstep::pjrt {
+namespace {
+
+class ModuleWriter {
+ public:
+  ModuleWriter(const Graph& graph, const Stage& stage, std::string_view precision)
+      : graph_(graph), stage_(stage), builder_(precision) {}
+
+  Module write() && {
+    for (const ValueId value : stage_.imports)
+      values_[value] = builder_.parameter(held_type(graph_.type(value)));
+    unpack_scalars();
+    for (const NodeId node : stage_.device_nodes) {
+      if (graph_.op(node).as<Scalar>() == nullptr) write_node(node);
+    }
+    Hlos results;
+    for (const ValueId value : stage_.exports) results.push_back(values_.at(value));
+    find_donations();
+    for (const Module::Donation& donation : module_.donations) {
+      builder_.alias(donation.parameter, donation.result);
+      const NodeId node = graph_.producer(stage_.exports[donation.result]);
+      const auto earlier = std::ranges::upper_bound(module_.checks, node) - module_.checks.begin();
+      if (earlier == 0) continue;
+      results[donation.result] = select(all_passed_[earlier - 1], results[donation.result],
+                                        values_.at(stage_.imports[donation.parameter]));
+    }
+    if (!offenders_.empty()) results.push_back(concatenate(offenders_, 0));
+    module_.results = types_of(results);
+    module_.text = builder_.finish(results);
+    return std::move(module_);
+  }
+
+ private:
+  void unpack_scalars() {
+    std::map<DType, std::vector<NodeId>> by_dtype;
+    for (const NodeId node : stage_.device_nodes) {
+      if (const auto* scalar = graph_.op(node).as<Scalar>())
+        by_dtype[held_as(scalar->dtype)].push_back(node);
+    }
+    for (const auto& [dtype, nodes] : by_dtype) {
+      const Hlo packed = builder_.parameter({dtype, {std::ssize(nodes)}});
+      Module::Scalars scalars{dtype};
+      for (const NodeId node : nodes) {
+        values_[graph_.result(node)] =
+            reshape(narrow(packed, 0, std::ssize(scalars.indices), 1), {});
+        scalars.indices.push_back(graph_.op(node).as<Scalar>()->index);
+      }
+      module_.scalars.push_back(std::move(scalars));
+    }
+  }
+
+  void write_node(NodeId node) {
+    Hlos inputs;
+    for (const ValueId value : graph_.inputs(node)) inputs.push_back(values_.at(value));
+    if (const auto* rule = graph_.op(node).as<CheckIndices>()) {
+      const Hlo offender = first_offender(*rule, inputs[0]);
+      module_.checks.push_back(node);
+      offenders_.push_back(reshape(offender, {1}));
+      const Hlo passed =
+          is_equal(offender, builder_.constant(DType::kI64, Element::of(rule->allowed)));
+      all_passed_.push_back(all_passed_.empty() ? passed : all_passed_.back() & passed);
+    }
+    ValueId result = graph_.result(node);
+    for (Hlo& each : Lowerings::write(graph_, node, builder_, std::move(inputs)))
+      values_[result++] = std::move(each);
+  }
+
+  // An input's memory is free if this program is the last to read it.
+  void find_donations() {
+    std::unordered_set<ValueId> is_free(stage_.last_read.begin(), stage_.last_read.end());
+    for (const NodeId node : stage_.host_nodes) {
+      for (const ValueId value : graph_.inputs(node)) is_free.erase(value);
+    }
+    std::unordered_map<int32_t, size_t> parameter_of_input;
+    for (size_t parameter = 0; parameter < stage_.imports.size(); ++parameter) {
+      const ValueId value = stage_.imports[parameter];
+      const auto* input = graph_.op_of(value).as<Input>();
+      if (input != nullptr && is_free.contains(value)) parameter_of_input[input->index] = parameter;
+    }
+    std::unordered_map<ValueId, size_t> result_of;
+    for (size_t result = 0; result < stage_.exports.size(); ++result)
+      result_of[stage_.exports[result]] = result;
+    for (const size_t index : stage_.outputs) {
+      const Output& output = graph_.outputs()[index];
+      const auto parameter = parameter_of_input.find(output.replaces);
+      const auto result = result_of.find(output.value);
+      if (parameter == parameter_of_input.end() || result == result_of.end() ||
+          graph_.type(output.value) != graph_.type(stage_.imports[parameter->second]))
+        continue;
+      module_.donations.push_back({index, parameter->second, result->second});
+      parameter_of_input.erase(parameter);
+      result_of.erase(result);
+    }
+  }
+
+  const Graph& graph_;
+  const Stage& stage_;
+  Builder builder_;
+  Module module_;
+  std::unordered_map<ValueId, Hlo> values_;
+  Hlos offenders_;
+  Hlos all_passed_;  // For each check, whether it and all before it have passed.
+};
+
+}  // namespace
+
+Module write_module(const Graph& graph, const Stage& stage, std::string_view precision) {
+  return ModuleWriter(graph, stage, precision).write();
+}
+
+}  // namespace markstep::pjrt

@@ -1,0 +1,40 @@
+// Ops that PyTorch would decompose for this device into more, or other, work than we want. Each is
+// taken over whole, above autograd if it has a gradient of its own here, and goes back to PyTorch's
+// own way for what is not plainly ours.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/stack.h>
+#include <torch/library.h>
+
+#include "frontend/lowering/lowering.h"
+
+namespace markstep::frontend {
+
+using TensorList = std::vector<at::Tensor>;
+
+// Not empty, on one xla device, and with no transform or mode that must see each op. PyTorch's
+// tracer needs no check: it records the whole op above us, and pauses while we run.
+bool are_plain(at::TensorList tensors);
+bool are_plain_floats(at::TensorList tensors);
+
+// The elements of a vector on the host, if they are positive and never rise. Otherwise none.
+at::IntArrayRef falling_counts(const at::Tensor& counts);
+
+// Records a lowering that is known to accept these arguments.
+TensorList record(std::string_view name, const Lowering& lowering, torch::jit::Stack arguments);
+
+// The gradients of `outputs`, which were computed from `inputs` by ordinary ops, for a backward
+// pass that is itself differentiated or transformed.
+TensorList gradients_by_autograd(const TensorList& outputs, const TensorList& gradients,
+                                 const TensorList& inputs, bool creates_graph);
+
+void register_arange(torch::Library& device);
+void register_attention(torch::Library& library);
+void register_convolution(torch::Library& device);
+void register_dropout(torch::Library& device);
+void register_group_norm(torch::Library& library);
+void register_packing(torch::Library& library);
+void register_recurrent_layers(torch::Library& library);
+
+}  // namespace markstep::frontend

@@ -1,0 +1,56 @@
+#include "frontend/device/refusals.h"
+
+#include <torch/library.h>
+
+#include "frontend/registration.h"
+#include "support/error.h"
+
+namespace markstep::frontend {
+namespace {
+
+using Key = c10::DispatchKey;
+using torch::jit::Stack;
+
+void refuse(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* /*stack*/) {
+  const char* kind = keys.has(Key::NestedTensor) ? "nested"
+                     : keys.has(Key::Quantized)  ? "quantized"
+                     : keys.has(Key::MkldnnCPU)  ? "mkldnn"
+                                                 : "sparse";
+  fail(ErrorKind::kNotImplemented,
+       text("{}: the xla device has no {} tensors. Keep this one on the CPU, or make it dense.",
+            op.schema().name(), kind));
+}
+
+// Its tensors may all be on the host, and then only its device argument tells.
+void refuse_nested_factory(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  const auto names_xla = [](const c10::IValue& value) {
+    return value.isDevice() && value.toDevice().is_xla();
+  };
+  if (keys.has(Key::XLA) ||
+      std::ranges::any_of(torch::jit::last(*stack, op.schema().arguments().size()), names_xla)) {
+    refuse(op, c10::DispatchKeySet(Key::NestedTensorXLA), stack);
+  }
+  op.redispatchBoxed(
+      keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, Key::BackendSelect), stack);
+}
+
+}  // namespace
+
+void require_dense(const c10::OperatorHandle& op, const at::Tensor& tensor) {
+  if (tensor.layout() != c10::kStrided || tensor.is_nested() || tensor.is_quantized())
+    refuse(op, tensor.key_set(), nullptr);
+}
+
+void register_refusals() {
+  using torch::CppFunction;
+  for (const Key key :
+       {Key::SparseXLA, Key::SparseCsrXLA, Key::NestedTensorXLA, Key::QuantizedXLA}) {
+    library("_", key).fallback(CppFunction::makeFromBoxedFunction<refuse>());
+    library("aten", key).impl("_to_copy", CppFunction::makeFromBoxedFunction<refuse>());
+  }
+  library("aten", Key::BackendSelect)
+      .impl("_nested_tensor_from_tensor_list",
+            CppFunction::makeFromBoxedFunction<refuse_nested_factory>());
+}
+
+}  // namespace markstep::frontend

@@ -1,0 +1,177 @@
+#include "frontend/storage/storage_view.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "ir/ops/movement.h"
+
+namespace markstep::frontend {
+namespace {
+
+// A view's axes in the order of memory, without those that never step.
+struct Axes {
+  Dims sizes, strides;
+
+  // With neighbours joined where one steps over the other exactly.
+  Axes merged() const {
+    Axes result;
+    for (int64_t axis = 0; axis < sizes.rank(); ++axis) {
+      if (axis == 0 || result.strides.back() != sizes[axis] * strides[axis]) {
+        result.sizes.push_back(1);
+        result.strides.push_back(0);
+      }
+      result.sizes.back() *= sizes[axis];
+      result.strides.back() = strides[axis];
+    }
+    return result;
+  }
+};
+
+// A view as a slice of the storage, once that has the shape `grid`.
+struct Region {
+  Dims grid, starts;
+  Slice slice;
+};
+
+std::optional<Region> fit(const Dims& grid, const Axes& axes, int64_t offset) {
+  Region region{grid, {}, {}};
+  const Dims units = row_major_strides(grid);
+  int64_t next = 0;
+  for (int64_t axis = 0; axis < grid.rank(); ++axis) {
+    const int64_t start = offset / units[axis] % grid[axis];
+    int64_t size = 1, step = 1;
+    if (grid[axis] > 1 && next < axes.sizes.rank() && axes.strides[next] >= units[axis]) {
+      size = axes.sizes[next];
+      step = axes.strides[next] / units[axis];
+      if (axes.strides[next++] % units[axis] != 0 || start + (size - 1) * step >= grid[axis])
+        return {};
+    }
+    region.slice.shape.push_back(size);
+    region.slice.steps.push_back(step);
+    if (size != grid[axis]) region.starts.push_back(start);
+  }
+  return next == axes.sizes.rank() ? std::optional(region) : std::nullopt;
+}
+
+// The coarsest shape with an axis for each of the view's.
+Dims grid_for(const Axes& axes, int64_t length) {
+  Dims grid;
+  for (const int64_t stride : axes.strides) {
+    const int64_t unit = std::gcd(stride, length);
+    grid.push_back(length / unit);
+    length = unit;
+  }
+  if (length != 1) grid.push_back(length);
+  return grid;
+}
+
+class DecodedView {
+ public:
+  DecodedView(const Geometry& geometry, const Type& storage)
+      : order_(memory_order(geometry.sizes, geometry.strides)) {
+    Axes axes;
+    for (const int64_t axis : order_) {
+      const bool steps = geometry.sizes[axis] > 1 && geometry.strides[axis] != 0;
+      sorted_.push_back(steps ? geometry.sizes[axis] : 1);
+      if (!steps) continue;
+      axes.sizes.push_back(geometry.sizes[axis]);
+      axes.strides.push_back(geometry.strides[axis]);
+    }
+    const Axes merged = axes.merged();
+    is_whole_ =
+        product(sorted_) == storage.numel() && (merged.sizes.empty() || merged.strides == Dims{1});
+    if (is_whole_) return;
+    // The storage's own shape first, since another may force a change of layout.
+    region_ = fit(storage.shape, axes, geometry.offset);
+    if (!region_) region_ = fit(grid_for(axes, storage.numel()), axes, geometry.offset);
+    if (!region_) region_ = fit(grid_for(merged, storage.numel()), merged, geometry.offset);
+  }
+
+  bool is_whole() const { return is_whole_; }
+  const std::optional<Region>& region() const { return region_; }
+
+  // Between the elements in the order of memory and the tensor's own axes.
+  Value to_tensor(Value part) const {
+    return permute(reshape(part, sorted_), inverse_order(order_));
+  }
+  Value from_tensor(Value value) const { return permute(value, order_); }
+
+ private:
+  Dims order_, sorted_;
+  bool is_whole_;
+  std::optional<Region> region_;
+};
+
+Values with_starts(Trace& trace, Value x, const Dims& starts) {
+  Values inputs{x};
+  for (const int64_t start : starts)
+    inputs.push_back(trace.scalar(DType::kI64, Element::of(start)));
+  return inputs;
+}
+
+bool is_plainly_whole(const Geometry& geometry, int64_t bytes) {
+  int64_t stride = 1;
+  for (int64_t axis = geometry.sizes.rank() - 1; axis >= 0; stride *= geometry.sizes[axis--]) {
+    if (geometry.sizes[axis] != 1 && geometry.strides[axis] != stride) return false;
+  }
+  return stride * size_of(geometry.dtype) == bytes;
+}
+
+void require_in_bounds(const Geometry& geometry, int64_t bytes) {
+  MS_REQUIRE(geometry.end_byte() <= bytes,
+             "sizes {}, strides {} and offset {} are out of bounds for a storage of {} bytes",
+             geometry.sizes, geometry.strides, geometry.offset, bytes);
+}
+
+}  // namespace
+
+Value read_storage(Trace& trace, StorageRef storage, DType dtype) {
+  const int64_t length = ceil_div(storage.bytes, size_of(dtype));
+  const Value value = trace.read(*storage.contents);
+  if (!value) return broadcast(constant(trace.graph(), dtype, 0), {length});
+  if (value.dtype() == dtype && value.type().numel() == length) return value;
+  return emit(Reinterpret{dtype, length}, {value});
+}
+
+Value read_view(Trace& trace, StorageRef storage, const Geometry& geometry) {
+  require_in_bounds(geometry, storage.bytes);
+  Value value = read_storage(trace, storage, geometry.dtype);
+  if (is_plainly_whole(geometry, storage.bytes)) return reshape(value, geometry.sizes);
+  const DecodedView view(geometry, value.type());
+  if (const auto& region = view.region()) {
+    value = emit(trace.graph(), region->slice,
+                 with_starts(trace, reshape(value, region->grid), region->starts));
+  } else if (!view.is_whole()) {
+    return emit(trace.graph(), Strided{geometry.sizes, geometry.strides},
+                with_starts(trace, reshape(value, {value.type().numel()}), {geometry.offset}));
+  }
+  return broadcast(view.to_tensor(value), geometry.sizes);
+}
+
+void write_view(Trace& trace, StorageRef storage, const Geometry& geometry, Value value) {
+  require_in_bounds(geometry, storage.bytes);
+  if (is_plainly_whole(geometry, storage.bytes)) return trace.write(*storage.contents, value);
+  if (geometry.covers(storage.bytes)) {
+    return trace.write(*storage.contents,
+                       permute(value, memory_order(geometry.sizes, geometry.strides)));
+  }
+  const Value old = read_storage(trace, storage, geometry.dtype);
+  const auto update = [&](const auto& part, const Dims& grid, const Dims& starts, Value piece) {
+    Values inputs = with_starts(trace, reshape(old, grid), starts);
+    inputs.push_back(piece);
+    const Value updated = emit(trace.graph(), Update<std::decay_t<decltype(part)>>{part}, inputs);
+    // A storage that was never written takes the shape in which it is being filled.
+    trace.write(*storage.contents, old.rank() == 1 ? updated : reshape(updated, old.shape()));
+  };
+  const DecodedView view(geometry, old.type());
+  if (const auto& region = view.region()) {
+    update(region->slice, region->grid, region->starts,
+           reshape(view.from_tensor(value), region->slice.shape));
+  } else {
+    update(Strided{geometry.sizes, geometry.strides}, {old.type().numel()}, {geometry.offset},
+           value);
+  }
+}
+
+}  // namespace markstep::frontend

@@ -1,0 +1,25 @@
+// Reads and writes a storage through a tensor's strides, in the graph.
+//
+// Strides are decoded into reshape, slice, permute and broadcast, which hold in any layout. Slices
+// start at run-time scalars, so a window that moves along a tensor compiles once.
+#pragma once
+
+#include "runtime/geometry.h"
+#include "runtime/trace.h"
+
+namespace markstep::frontend {
+
+struct StorageRef {
+  StorageState* contents;
+  int64_t bytes;
+};
+
+// All of a storage, as elements of `dtype`. What was never written reads as zeros.
+Value read_storage(Trace& trace, StorageRef storage, DType dtype);
+
+// The tensor is not empty, and the conjugate and negative bits are the caller's concern.
+Value read_view(Trace& trace, StorageRef storage, const Geometry& geometry);
+// `value` has the tensor's shape and dtype. No two of the tensor's elements may overlap.
+void write_view(Trace& trace, StorageRef storage, const Geometry& geometry, Value value);
+
+}  // namespace markstep::frontend

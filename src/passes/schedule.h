@@ -1,0 +1,14 @@
+#pragma once
+
+#include "passes/plan.h"
+
+namespace markstep {
+
+// Keeps the program's own order, but runs a kernel as soon as it is ready if it frees more memory
+// than it takes.
+void order_for_memory(Plan& plan);
+
+// The program's own order, as far as fusion leaves it possible.
+void order_as_recorded(Plan& plan);
+
+}  // namespace markstep

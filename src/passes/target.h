@@ -1,0 +1,37 @@
+// What a program is compiled for. The passes know the hardware through this alone, so a test can
+// make one up.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace markstep {
+
+// How a back end runs a node.
+enum class Support : uint8_t {
+  kNative,
+  kWidened,     // In float32: its 16-bit inputs are cast up, and its results rounded once.
+  kDecomposed,  // As the simpler ops that its `decompose` gives.
+  kOnHost,      // Outside an accelerator's program, between two of its stages.
+};
+
+struct Target {
+  struct Features {
+    bool multiplies_bfloat16 = false;  // Whether it has instructions for bfloat16 dot products.
+  };
+
+  Support support(const Op& op, InputTypes inputs) const {
+    return op.is(kSource) || op.is(kView) ? Support::kNative : rule(op, inputs, *this);
+  }
+
+  Support (*rule)(const Op&, InputTypes, const Target&) = nullptr;
+  Features features = {};
+  int threads = 1;
+  bool highest_precision = false;
+};
+
+// The rule for a kernel that has no 16-bit form.
+inline Support widened_if_16_bit(InputTypes inputs) {
+  return inputs.has_16_bit_floats() ? Support::kWidened : Support::kNative;
+}
+
+}  // namespace markstep
