@@ -99,6 +99,9 @@ inline const Type& Value::type() const { return graph_->type(id_); }
 Value emit(Graph& graph, Op op, std::span<const Value> inputs = {});
 // The same, for an op with several results.
 Values emit_all(Op op, std::span<const Value> inputs);
+inline Values emit_all(Op op, std::initializer_list<Value> inputs) {
+  return emit_all(std::move(op), std::span(inputs));
+}
 inline Value emit(Op op, std::initializer_list<Value> inputs) {
   return emit(inputs.begin()->graph(), std::move(op), inputs);
 }

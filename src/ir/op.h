@@ -37,6 +37,9 @@ enum Trait : uint16_t {
   kFallible = 16,    // May raise for some values.
   kStarts = 32,      // Sets off work elsewhere, so it runs as early as it can.
   kWaits = 64,       // Waits for such work, so it runs as late as it can.
+  // It is not elementwise, but it decomposes into views and elementwise ops alone. Computing its
+  // result again costs less than storing it.
+  kCheapToRecompute = 128,
 };
 
 using Types = c10::SmallVector<Type, 2>;
