@@ -1,31 +1,92 @@
-"""Checks that includes run the way that the table in docs/architecture.md says."""
+"""Checks that C++ includes and Python imports run the way that `layers.toml` says."""
 
+import ast
+import graphlib
 import re
 import sys
+import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def allowed_by_folder() -> dict[str, set[str]]:
-    allowed: dict[str, set[str]] = {}
-    table = (ROOT / "docs/architecture.md").read_text()
-    for folder, uses in re.findall(r"^\| `src/(\w+)` \|.*\|(.*)\|$", table, re.MULTILINE):
-        named = set(allowed) if "all above" in uses else set(re.findall(r"[\w/]+", uses))
-        allowed[folder] = {folder, *named}.union(*(allowed.get(each, ()) for each in named))
-    return allowed
+class Layers:
+    """The layers of one language. `separator` joins the parts of a path or of a module's name."""
+
+    def __init__(self, uses: dict[str, list[str]], separator: str) -> None:
+        self._separator = separator
+        self._allowed: dict[str, set[str]] = {}
+        for layer in graphlib.TopologicalSorter(uses).static_order():
+            if layer not in uses:
+                raise ValueError(f"layers.toml uses {layer}, which it does not define")
+            self._allowed[layer] = {layer}.union(*(self._allowed[each] for each in uses[layer]))
+
+    def of(self, name: str) -> str | None:
+        """Returns the innermost layer that holds a file or a module."""
+        end = self._separator
+        holders = [each for each in self._allowed if f"{name}{end}".startswith(f"{each}{end}")]
+        return max(holders, key=len, default=None)
+
+    def allows(self, user: str, used: str) -> bool:
+        return self.of(used) in self._allowed.get(self.of(user), ())
 
 
-def main() -> int:
-    allowed, faults = allowed_by_folder(), 0
-    for path in sorted((ROOT / "src").rglob("*.*")):
-        own = allowed.get(path.relative_to(ROOT / "src").parts[0], set())
-        for header in re.findall(r'^#include "(.*)"', path.read_text(), re.MULTILINE):
-            if not any(header.startswith(f"{folder}/") for folder in own):
-                print(f"{path.relative_to(ROOT)} may not include {header}")
-                faults += 1
-    return min(faults, 1)
+def cpp_faults(folder: Path, layers: Layers) -> Iterator[str]:
+    for path in sorted(folder.rglob("*.*")):
+        name = path.relative_to(folder).as_posix()
+        if layers.of(name) is None:
+            yield f"{name} is in no layer"
+        for header in re.findall(r'^\s*#\s*include "(.*)"', path.read_text(), re.MULTILINE):
+            if ".." in header or not layers.allows(name, header):
+                yield f"{name} may not include {header}"
+
+
+def python_faults(folder: Path, layers: Layers) -> Iterator[str]:
+    files = sorted([*folder.rglob("*.py"), *folder.rglob("*.pyi")])
+    paths = {module_name(path.relative_to(folder)): path for path in files}
+    imports = {name: imported_modules(path, set(paths)) for name, path in paths.items()}
+    for name, modules in imports.items():
+        if layers.of(name) is None:
+            yield f"{name} is in no layer"
+        for module in sorted(modules):
+            if not layers.allows(name, module):
+                yield f"{name} may not import {module}"
+    try:
+        graphlib.TopologicalSorter(imports).prepare()
+    except graphlib.CycleError as error:
+        yield f"these imports form a cycle: {' -> '.join(reversed(error.args[1]))}"
+
+
+def module_name(path: Path) -> str:
+    return ".".join(path.with_suffix("").parts).removesuffix(".__init__")
+
+
+def imported_modules(path: Path, ours: set[str]) -> set[str]:
+    """Returns those of our modules that a file imports anywhere, inside its functions too."""
+    found = set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        match node:
+            case ast.Import(names):
+                found |= {each.name for each in names}
+            case ast.ImportFrom(module, names, 0):
+                submodules = [f"{module}.{each.name}" for each in names]
+                found |= {each if each in ours else module for each in submodules}
+            case ast.Call(
+                ast.Name("import_module") | ast.Attribute(attr="import_module"),
+                [ast.Constant(module)],
+            ):
+                found.add(module)
+    return found & ours
+
+
+def faults(root: Path) -> list[str]:
+    table = tomllib.loads((root / "layers.toml").read_text())
+    return [
+        *cpp_faults(root / "src", Layers(table["cpp"], "/")),
+        *python_faults(root / "python", Layers(table["python"], ".")),
+    ]
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit("\n".join(faults(ROOT)) or 0)

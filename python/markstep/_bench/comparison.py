@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from markstep._bench.protocol import Engine, Job, Ready, Turn, receive, send
+from markstep._bench.protocol import Engine, Job, Measurement, Ready, receive, send
 from markstep._support.errors import CommandError
 
 # Long enough for markstep to overlap recording with execution, as it does in a real loop.
@@ -23,22 +23,24 @@ _EXIT_TIMEOUT_SECONDS = 5.0
 @dataclasses.dataclass(frozen=True)
 class Outcome:
     ready: Ready
-    turns: list[Turn]
+    measurements: list[Measurement]
 
 
-class _Contestant:
+class _Worker:
     def __init__(self, process: "subprocess.Popen[bytes]", job: Job) -> None:
         self._process = process
         self.engine = job.engine
         self.outcome = Outcome(self._ask(job), [])
 
-    def take_turn(self, seconds: float) -> None:
-        turns = self.outcome.turns
+    def measure(self, seconds: float) -> None:
+        measurements = self.outcome.measurements
         step_seconds = (
-            turns[-1].seconds_per_step if turns else self.outcome.ready.warm_up_seconds[-1]
+            measurements[-1].seconds_per_step
+            if measurements
+            else self.outcome.ready.warm_up_seconds[-1]
         )
         time.sleep(_PAUSE_SECONDS)
-        turns.append(self._ask(max(_MIN_STEPS_PER_TURN, round(seconds / step_seconds))))
+        measurements.append(self._ask(max(_MIN_STEPS_PER_TURN, round(seconds / step_seconds))))
 
     def _ask(self, request: Job | int) -> Any:
         assert self._process.stdin is not None
@@ -78,15 +80,15 @@ def _worker_process() -> Iterator["subprocess.Popen[bytes]"]:
             process.communicate()
 
 
-def race(
+def compare(
     model: str, batch_size: int | None, image_size: int | None, with_compile: bool, seconds: float
 ) -> dict[Engine, Outcome]:
     """Times the model's step on every engine that suits it, for about `seconds` each."""
     with contextlib.ExitStack() as processes:
 
-        def start(engine: Engine) -> _Contestant:
+        def start(engine: Engine) -> _Worker:
             process = processes.enter_context(_worker_process())
-            return _Contestant(process, Job(engine, model, batch_size, image_size))
+            return _Worker(process, Job(engine, model, batch_size, image_size))
 
         # One at a time, since the first steps are timed too. Eager goes first, to vet the flags.
         eager = start(Engine.EAGER)
@@ -95,14 +97,14 @@ def race(
             engines.append(Engine.CHANNELS_LAST)
         if with_compile:
             engines.append(Engine.COMPILE)
-        contestants = [eager]
+        workers = [eager]
         for engine in engines:
             print(f"warming up {engine.value}", file=sys.stderr)
-            contestants.append(start(engine))
+            workers.append(start(engine))
 
         print("taking turns", file=sys.stderr)
-        deadline = time.perf_counter() + seconds * len(contestants)
-        while len(eager.outcome.turns) < _MIN_TURNS or time.perf_counter() < deadline:
-            for contestant in contestants:
-                contestant.take_turn(min(_TURN_SECONDS, seconds / _MIN_TURNS))
-        return {contestant.engine: contestant.outcome for contestant in contestants}
+        deadline = time.perf_counter() + seconds * len(workers)
+        while len(eager.outcome.measurements) < _MIN_TURNS or time.perf_counter() < deadline:
+            for worker in workers:
+                worker.measure(min(_TURN_SECONDS, seconds / _MIN_TURNS))
+        return {worker.engine: worker.outcome for worker in workers}

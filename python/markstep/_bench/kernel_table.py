@@ -7,8 +7,9 @@ from markstep._bench.lazy_step import LazyStep
 from markstep._bench.protocol import WARM_UP_STEPS
 from markstep._runtime.native import engine
 from markstep._support import environment
+from markstep._support.text import format_table
 
-_ROW = "{:>9}{:>7}{:>7}{:>9}{:>6}{:>8}{:>6}  {}"
+_COLUMNS = ("ms", "step", "calls", "GFLOP/s", "peak", "GB/s", "peak", "kernel")
 # Kernels below this share of the step get one row together.
 _LEAST_SHARE = 0.002
 
@@ -41,12 +42,12 @@ def measure(model: str, batch_size: int | None, image_size: int | None, seconds:
     if small:
         rows.append(_joined(f"{len(small)} others", small))
 
-    def format_row(kernel: _Kernel) -> str:
+    def cells(kernel: _Kernel) -> tuple[str, ...]:
         flops, streamed = kernel.flops / kernel.seconds, kernel.bytes / kernel.seconds
-        return _ROW.format(
+        return (
             f"{1e3 * kernel.seconds / count:.3f}",
             f"{kernel.seconds / count / step_seconds:.1%}",
-            kernel.calls // count,
+            str(kernel.calls // count),
             f"{flops / 1e9:.0f}" if flops else "",
             f"{flops / peak_flops:.0%}" if flops else "",
             f"{streamed / 1e9:.1f}",
@@ -54,12 +55,11 @@ def measure(model: str, batch_size: int | None, image_size: int | None, seconds:
             kernel.name,
         )
 
-    head = [
+    table = format_table([_COLUMNS, *map(cells, [*rows, total])], ">>>>>>><")
+    return (
         f"{model}: {1e3 * step_seconds:.3f} ms a step; kernels: {engine.instruction_set()}; "
-        f"peaks: {peak_flops / 1e9:.0f} GFLOP/s, {peak_bytes / 1e9:.1f} GB/s",
-        _ROW.format("ms", "step", "calls", "GFLOP/s", "peak", "GB/s", "peak", "kernel"),
-    ]
-    return "\n".join([*head, *map(format_row, [*rows, total])])
+        f"peaks: {peak_flops / 1e9:.0f} GFLOP/s, {peak_bytes / 1e9:.1f} GB/s\n{table}"
+    )
 
 
 def _joined(name: str, kernels: list[_Kernel]) -> _Kernel:

@@ -1,7 +1,7 @@
 """What the command and its worker processes say to each other, pickled over pipes.
 
 The command sends a `Job` and gets `Ready`, or a `CommandError`. Then it sends a number of steps
-and gets a `Turn`, as often as it likes.
+and gets a `Measurement`, as often as it likes.
 """
 
 import enum
@@ -46,7 +46,7 @@ class Compilation:
 
 
 @dataclass(frozen=True)
-class Turn:
+class Measurement:
     seconds_per_step: float
     compilation: Compilation | None
 

@@ -8,7 +8,7 @@ from typing import IO
 import torch
 
 from markstep._bench import workloads
-from markstep._bench.protocol import WARM_UP_STEPS, Engine, Job, Ready, Turn, receive, send
+from markstep._bench.protocol import WARM_UP_STEPS, Engine, Job, Measurement, Ready, receive, send
 from markstep._bench.steps import CompiledStep, Step
 from markstep._support.errors import CommandError
 
@@ -44,7 +44,7 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         return
     send(replies, ready)
     while True:
-        send(replies, Turn(step.time(receive(requests)), step.compilation()))
+        send(replies, Measurement(step.time(receive(requests)), step.compilation()))
 
 
 def _main() -> None:

@@ -1,22 +1,21 @@
-"""An outline file and a folder of tensor files, which are replaced together or not at all.
+"""An index file and a folder of tensor files, which are replaced together or not at all.
 
 No call renames both at once. So a save fills a staging folder of its own, and takes effect when it
-replaces the outline, whose references name that folder. Only then does the folder get its usual
+replaces the index, whose references name that folder. Only then does the folder get its usual
 name. A reader looks in both places, and so is right wherever a writer was stopped.
 """
 
 import contextlib
-import fcntl
 import os
 import secrets
 import shutil
 import socket
-import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import filelock
 import torch
 
 from markstep._support.atomic_file import atomic_write, sync_folder
@@ -24,7 +23,7 @@ from markstep._support.atomic_file import atomic_write, sync_folder
 StrPath = str | os.PathLike[str]
 
 # A writer that holds the lock for longer is taken to have been killed.
-_LONGEST_TURN_SECONDS = 20.0
+_LOCK_TIMEOUT_SECONDS = 20.0
 
 
 class Writer:
@@ -33,7 +32,7 @@ class Writer:
         self._path = path
         self._folder = _folder_of(path)
         self._staging = _hidden_beside(self._folder, self.save_id)
-        self._outline: os.stat_result | None = None
+        self._index: os.stat_result | None = None
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[None]:
@@ -42,7 +41,7 @@ class Writer:
         try:
             with _opened_folder(self._staging) as descriptor:
                 with contextlib.suppress(OSError):  # Not every file system can lock a folder.
-                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+                    filelock.lock_descriptor(descriptor)
                 self._copy_mode(self._folder, self._staging)
                 yield
         except BaseException:
@@ -59,14 +58,14 @@ class Writer:
             os.fsync(file.fileno())
             return _digest(file)
 
-    def commit(self, outline: object) -> None:
+    def commit(self, index: object) -> None:
         sync_folder(self._staging)
-        with contextlib.ExitStack() as turn:
+        with contextlib.ExitStack() as locked:
             with atomic_write(self._path) as file:
-                torch.save(outline, file)
-                os.fsync(file.fileno())  # Now, so that our turn holds nothing but renames.
-                self._outline = os.fstat(file.fileno())
-                turn.enter_context(_taking_turns(_hidden_beside(self._folder, "lock")))
+                torch.save(index, file)
+                os.fsync(file.fileno())  # Before locking, so that the lock covers only renames.
+                self._index = os.fstat(file.fileno())
+                locked.enter_context(_acquire_lock(_hidden_beside(self._folder, "lock")))
             if self._folder.exists():
                 self._folder.rename(_hidden_beside(self._folder, f"{self.save_id}.old"))
             self._staging.rename(self._folder)
@@ -86,9 +85,7 @@ class Writer:
 
     def _has_taken_effect(self) -> bool:
         try:
-            return self._outline is not None and os.path.samestat(
-                self._outline, os.stat(self._path)
-            )
+            return self._index is not None and os.path.samestat(self._index, os.stat(self._path))
         except FileNotFoundError:
             return False
 
@@ -100,11 +97,11 @@ class Writer:
 
 
 class ReplacedError(RuntimeError):
-    """A tensor's file is not the one that its outline names."""
+    """A tensor's file is not the one that its index names."""
 
 
 def read_tensor(path: StrPath, tid: int, save_id: str, digest: str) -> torch.Tensor:
-    """Outlines that PyTorch/XLA wrote have neither `save_id` nor `digest`."""
+    """Index files that PyTorch/XLA wrote have neither `save_id` nor `digest`."""
     folder = _folder_of(path)
     with _open_tensor(folder, tid, save_id) as file:
         if digest and _digest(file) != digest:
@@ -156,27 +153,15 @@ def _opened_folder(folder: Path) -> Iterator[int]:
 def _is_abandoned(staging: Path) -> bool:
     """A live writer locks its folder before it puts anything there."""
     with contextlib.suppress(OSError), _opened_folder(staging) as descriptor:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return any(staging.iterdir())
+        return filelock.lock_descriptor(descriptor, blocking=False) and any(staging.iterdir())
     return False
 
 
-@contextlib.contextmanager
-def _taking_turns(lock: Path) -> Iterator[None]:
-    """The lock is a folder, because `mkdir` is atomic even where hosts share no file locks."""
-    holder, since = None, time.monotonic()
+def _acquire_lock(path: Path) -> contextlib.AbstractContextManager[object]:
+    """The lock is the file's existence, which works even where hosts share no file locks."""
+    lock = filelock.SoftFileLock(path, timeout=_LOCK_TIMEOUT_SECONDS)
     while True:
-        with contextlib.suppress(FileExistsError):
-            lock.mkdir()
-            break
-        with contextlib.suppress(FileNotFoundError):
-            if (made := lock.stat().st_ctime_ns) != holder:
-                holder, since = made, time.monotonic()
-            elif time.monotonic() - since > _LONGEST_TURN_SECONDS:
-                lock.rmdir()
-        time.sleep(0.005)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            lock.rmdir()
+        try:
+            return lock.acquire(poll_interval=0.005)
+        except filelock.Timeout:
+            lock.break_lock()

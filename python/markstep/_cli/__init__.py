@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Pending work would still run at exit, and a failure in it would add a traceback to the one
     # line. A caller that gives arguments is a program of its own, and goes on.
     if status != 0 and argv is None and (flush := sys.modules.get("markstep._runtime.flush")):
-        flush.abandon()
+        flush.cancel()
     return status
 
 

@@ -3,13 +3,12 @@
 import argparse
 import statistics
 
-from markstep._bench.comparison import Outcome, race
+from markstep._bench.comparison import Outcome, compare
 from markstep._bench.protocol import Engine
 from markstep._cli import flag_types
+from markstep._support.text import format_table
 
 SUMMARY = "Time a training step on markstep and on eager PyTorch."
-
-_ROW = "{:<20}{:>12}{:>12}{:>15}{:>12}"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +38,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     mode.add_argument(
         "--kernels",
         action="store_true",
-        help="in place of the race, list markstep's kernels by time, against the machine's peaks",
+        help="only list markstep's kernels by time, against the machine's peaks",
     )
     parser.add_argument(
         "--seconds",
@@ -52,37 +51,35 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> None:
     if flags.kernels:
-        from markstep._bench import kernel_table  # A race keeps PyTorch out of this process.
+        from markstep._bench import kernel_table  # It imports PyTorch, which a comparison does not.
 
         print(kernel_table.measure(flags.model, flags.batch_size, flags.image_size, flags.seconds))
         return
-    outcomes = race(flags.model, flags.batch_size, flags.image_size, flags.compile, flags.seconds)
+    outcomes = compare(
+        flags.model, flags.batch_size, flags.image_size, flags.compile, flags.seconds
+    )
     print(format_report(flags.model, outcomes))
 
 
 def format_report(model: str, outcomes: dict[Engine, Outcome]) -> str:
-    """Returns a table with a row per engine, and how markstep compares with its fastest peer."""
+    """Returns a table with a row per engine, and markstep's speed against the best baseline."""
     ours = outcomes[Engine.MARKSTEP]
-    compilation = ours.turns[-1].compilation
+    compilation = ours.measurements[-1].compilation
     assert compilation is not None
     times = {
-        engine: [turn.seconds_per_step for turn in outcomes[engine].turns]
+        engine: [each.seconds_per_step for each in outcomes[engine].measurements]
         for engine in Engine
         if engine in outcomes
     }
     medians = {engine: statistics.median(seconds) for engine, seconds in times.items()}
     ratios = {engine: median / medians[Engine.MARKSTEP] for engine, median in medians.items()}
-    rival = min(
+    baseline = min(
         (engine for engine in ratios if engine is not Engine.MARKSTEP), key=ratios.__getitem__
     )
 
-    lines = [
-        f"{model}: input {'x'.join(map(str, ours.ready.input_shape))}, {ours.ready.optimizer}, "
-        f"float32; threads: {ours.ready.thread_count}; kernels: {compilation.instruction_set}",
-        _ROW.format("engine", "median ms", "best ms", "first steps s", "time ratio"),
-    ]
-    lines += [
-        _ROW.format(
+    rows = [("engine", "median ms", "best ms", "first steps s", "time ratio")]
+    rows += [
+        (
             engine.value,
             f"{1e3 * medians[engine]:.3f}",
             f"{1e3 * min(seconds):.3f}",
@@ -91,9 +88,13 @@ def format_report(model: str, outcomes: dict[Engine, Outcome]) -> str:
         )
         for engine, seconds in times.items()
     ]
-    lines += [
+    lines = [
+        f"{model}: input {'x'.join(map(str, ours.ready.input_shape))}, {ours.ready.optimizer}, "
+        f"float32; threads: {ours.ready.thread_count}; kernels: {compilation.instruction_set}",
+        format_table(rows, "<>>>>"),
         f"markstep compile time: {1e3 * compilation.seconds:.1f} ms in all; "
         f"graphs compiled: {compilation.graph_count}",
-        f"markstep runs at {ratios[rival]:.2f}x the speed of {rival.value}, its fastest peer",
+        f"markstep runs at {ratios[baseline]:.2f}x the speed of {baseline.value}, "
+        "the fastest baseline",
     ]
     return "\n".join(lines)

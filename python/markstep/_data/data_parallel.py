@@ -75,21 +75,21 @@ class DataParallel:
         if not self._indices:
             return [run_loop(0, _with_step_closures(loader), loader)]
 
-        dealer = parallel_loader.ParallelLoader(
+        device_loader = parallel_loader.ParallelLoader(
             loader, self._indices, batchdim, **self._loader_kwargs
         )
 
         def run_replica(ordinal: int) -> Any:
-            source = dealer.per_device_loader(self._indices[ordinal])
+            source = device_loader.per_device_loader(self._indices[ordinal])
             result = run_loop(ordinal, source, source)
             source.abandon()
             step.sync()  # A loop that breaks off leaves its last step and closures behind.
             return result
 
         try:
-            return replica_threads.run(run_replica, self._indices, on_failure=dealer.close)
+            return replica_threads.run(run_replica, self._indices, on_failure=device_loader.close)
         finally:
-            dealer.close()
+            device_loader.close()
 
 
 def _with_step_closures(loader: Iterable[Any]) -> Iterator[Any]:

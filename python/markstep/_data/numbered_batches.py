@@ -1,9 +1,10 @@
 """Gives each loop of `DataParallel` the kind of batch that it was written for.
 
-Early releases of PyTorch/XLA yielded `(n, batch)`, and later ones yield bare batches. A loop
-directly over the loader shows by its target which it wants. Through a wrapper such as `tqdm` it
-cannot, and gets bare batches. Unpacking one of those as `n, (data, target)` fails by itself, except
-at a batch size of 2. So a batch of that size is made to refuse it.
+Early releases of PyTorch/XLA yielded `(n, batch)`, and later ones yield bare batches. If a loop
+runs directly over the loader, its target, such as `n, (data, target)`, shows which kind it wants. A
+loop over a wrapper such as `tqdm` gets bare batches. Unpacking a bare batch as `n, (data, target)`
+raises by itself, except at a batch size of 2. A batch of that size therefore gets a type that
+raises.
 """
 
 import functools

@@ -6,7 +6,7 @@ from typing import Any, Self, cast
 
 import torch
 
-from markstep._data.round_robin import Dealer
+from markstep._data.round_robin import RoundRobinReader
 from markstep._runtime import sync_causes
 from markstep._runtime.devices import DeviceLike, index_of
 from markstep._runtime.nested import find
@@ -15,7 +15,7 @@ from markstep._runtime.transfer import refuse_sharding
 
 
 class ParallelLoader:
-    """Makes one pass over `cpu_loader`, dealing whole batches to `devices` in turn.
+    """Makes one pass over `cpu_loader`, handing whole batches to `devices` in turn.
 
     An incomplete last round is dropped if the pass has had collectives. With `fixed_batch_size`,
     the pass stops at the first batch whose size along `batchdim` differs from the first one's.
@@ -49,7 +49,7 @@ class ParallelLoader:
         self._closed = False
         self._lock = threading.Lock()
         self._start_pass()
-        # One device may start the next pass while another still drains this one.
+        # One device may start the next pass while another is still in this one.
         self._pass_of_device = dict.fromkeys(self._indices, self._newest_pass)
 
     def per_device_loader(self, device: DeviceLike) -> "_PerDeviceLoader":
@@ -70,14 +70,14 @@ class ParallelLoader:
         """Lets go of the source's iterator. Every iterator is empty from now on."""
         with self._lock:
             self._closed = True
-            for dealer in self._pass_of_device.values():
-                dealer.close()
+            for reader in self._pass_of_device.values():
+                reader.close()
 
     def _start_pass(self) -> None:
         batches = iter(self._cpu_loader)
         if self._fixed_dim is not None:
-            batches = _while_size_is_unchanged(_drain(batches), self._fixed_dim)
-        self._newest_pass = Dealer(batches, self._indices, self._depth)
+            batches = _while_size_is_unchanged(_without_restart(batches), self._fixed_dim)
+        self._newest_pass = RoundRobinReader(batches, self._indices, self._depth)
 
     def _names(self) -> list[str]:
         return [f"xla:{index}" for index in self._indices]
@@ -86,9 +86,9 @@ class ParallelLoader:
 class _PerDeviceLoader:
     """Yields a device's batches, ending a step before every n-th one and after the last."""
 
-    def __init__(self, owner: ParallelLoader, dealer: Dealer, device_index: int) -> None:
+    def __init__(self, owner: ParallelLoader, reader: RoundRobinReader, device_index: int) -> None:
         self._owner = owner
-        self._dealer = dealer
+        self._reader = reader
         self._device_index = device_index
         self._requests = 0
 
@@ -98,17 +98,17 @@ class _PerDeviceLoader:
     def __len__(self) -> int:
         rounds = len(cast(Sized, self._owner._cpu_loader)) // len(self._owner._indices)
         # Until the pass gets there, nobody knows whether it will have an incomplete last round.
-        return rounds + self._dealer.got_extra(self._device_index)
+        return rounds + self._reader.got_remainder(self._device_index)
 
     def __next__(self) -> Any:
-        if self._dealer.is_finished(self._device_index):
+        if self._reader.is_finished(self._device_index):
             raise StopIteration
         self._requests += 1
         is_due = self._requests % self._owner._batches_per_execution == 0
         # Before the batch is read, so that the device works meanwhile.
         ended_step = is_due and end_step_unless_traced(self._device_index)
         try:
-            return self._dealer.take(self._device_index)
+            return self._reader.take(self._device_index)
         except StopIteration:
             if not ended_step:
                 end_step(self._device_index, cause=sync_causes.LOADER)
@@ -120,7 +120,7 @@ class _PerDeviceLoader:
 
     def abandon(self) -> None:
         """Gives up the rest of this device's batches."""
-        self._dealer.abandon(self._device_index)
+        self._reader.abandon(self._device_index)
 
 
 class MpDeviceLoader:
@@ -154,7 +154,7 @@ def _require_positive(name: str, value: int) -> None:
         raise ValueError(f"{name} must be at least 1, but got {value}")
 
 
-def _drain(iterator: Iterator[Any]) -> Iterator[Any]:
+def _without_restart(iterator: Iterator[Any]) -> Iterator[Any]:
     """Yields the rest through `next` alone: many loaders are iterators that `iter` rewinds."""
     while True:
         try:

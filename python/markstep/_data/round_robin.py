@@ -1,9 +1,9 @@
-"""One pass over a source of batches, dealt to one or more devices.
+"""Reads one pass over a source of batches, and hands them to one or more devices in turn.
 
 A batch is read when a loop asks for it, on that loop's thread. The loop has just submitted its last
 step, so the device computes while the source loads. Reading further ahead on another thread would
-change the program: the source would race with the loop for the host's random generators, and would
-be ahead of the loop when that breaks off or saves the source's state.
+change the program. The source would compete with the loop for the host's random generators, and
+would be ahead of the loop when that breaks off or saves the source's state.
 """
 
 import threading
@@ -21,9 +21,9 @@ from markstep._runtime.native import engine
 from markstep._runtime.nested import map_selected
 from markstep._runtime.transfer import to_device
 
-# A device whose loop takes nothing for this long stops holding back one that has run dry.
-# The first may well be waiting for the second, in a collective or on the same thread.
-_PATIENCE_SECONDS = 0.5
+# A full queue blocks reading for all devices, but only for this long. Its loop may be waiting for a
+# device whose queue is empty, in a collective or on the same thread.
+_IDLE_TIMEOUT_SECONDS = 0.5
 
 WAIT_COUNTER = "LoaderWaitMicroseconds"
 
@@ -41,13 +41,13 @@ class _SourceError:
 
 
 @dataclass
-class _Share:
-    """What has been dealt to one device."""
+class _DeviceQueue:
+    """The batches that wait for one device."""
 
     ready: deque[Any] = field(default_factory=deque)
     # Its batch of an incomplete last round, if it has one.
-    extra: list[Any] = field(default_factory=list)
-    got_extra: bool = False
+    remainder: list[Any] = field(default_factory=list)
+    got_remainder: bool = False
     # How many collectives its replica had started when the loop asked for its first batch.
     earlier_collectives: int | None = None
     is_idle: bool = False
@@ -55,8 +55,8 @@ class _Share:
     is_finished: bool = False
 
 
-class Dealer:
-    """Reads a round at a time: one batch for each device, of which at most `depth` pile up.
+class RoundRobinReader:
+    """Reads a round at a time: one batch for each device. A device's queue holds `depth` batches.
 
     An incomplete last round is dropped if the pass has had collectives, since the replicas must
     then take equally many steps.
@@ -65,88 +65,88 @@ class Dealer:
     def __init__(self, batches: Iterator[Any], device_indices: Sequence[int], depth: int) -> None:
         self._batches: Iterator[Any] | None = batches
         self._depth = depth
-        self._shares = {index: _Share() for index in device_indices}
+        self._queues = {index: _DeviceQueue() for index in device_indices}
         self._round: list[Any] = []
         self._changed = threading.Condition()
         self._has_reader = False
 
     def take(self, device_index: int) -> Any:
         """Returns the device's next batch, or raises what the source did."""
-        share = self._shares[device_index]
-        if share.earlier_collectives is None:
-            share.earlier_collectives = replicas.collective_count(device_index)
-        share.is_idle = False
-        if not share.ready and self._batches is not None:
-            self._fill_timed(share)
+        queue = self._queues[device_index]
+        if queue.earlier_collectives is None:
+            queue.earlier_collectives = replicas.collective_count(device_index)
+        queue.is_idle = False
+        if not queue.ready and self._batches is not None:
+            self._fill_timed(queue)
         with self._changed:
             self._changed.notify_all()
-            if share.ready:
-                batch = share.ready.popleft()
-            elif share.extra and (
-                replicas.collective_count(device_index) == share.earlier_collectives
+            if queue.ready:
+                batch = queue.ready.popleft()
+            elif queue.remainder and (
+                replicas.collective_count(device_index) == queue.earlier_collectives
             ):
-                batch, share.got_extra = share.extra.pop(), True
+                batch, queue.got_remainder = queue.remainder.pop(), True
             else:
                 self.abandon(device_index)
                 raise StopIteration
-        share.has_failed = isinstance(batch, _SourceError)
-        if share.has_failed:
+        queue.has_failed = isinstance(batch, _SourceError)
+        if queue.has_failed:
             raise batch.error
         return batch
 
     def is_finished(self, device_index: int) -> bool:
         """Whether the device's loop has seen the end of the pass."""
-        return self._shares[device_index].is_finished
+        return self._queues[device_index].is_finished
 
     def has_failed(self, device_index: int) -> bool:
         """Whether the last thing that the device's loop got was an exception of the source's."""
-        return self._shares[device_index].has_failed
+        return self._queues[device_index].has_failed
 
-    def got_extra(self, device_index: int) -> bool:
+    def got_remainder(self, device_index: int) -> bool:
         """Whether the device's loop has had a batch of an incomplete round."""
-        return self._shares[device_index].got_extra
+        return self._queues[device_index].got_remainder
 
     def abandon(self, device_index: int) -> None:
-        """Drops the device's share from now on, so that the others can go on without it."""
+        """Drops the device's batches from now on, so that the others can go on without it."""
         with self._changed:
-            share = self._shares[device_index]
-            share.is_finished = True
-            share.ready.clear()
-            share.extra.clear()
+            queue = self._queues[device_index]
+            queue.is_finished = True
+            queue.ready.clear()
+            queue.remainder.clear()
             self._changed.notify_all()
 
     def close(self) -> None:
         """Ends the pass early, dropping the batches that are ready. Safe on any thread."""
         with self._changed:
             self._batches = None
-            for share in self._shares.values():
-                share.ready.clear()
-                share.extra.clear()
+            for queue in self._queues.values():
+                queue.ready.clear()
+                queue.remainder.clear()
             self._changed.notify_all()
 
-    def _fill_timed(self, share: _Share) -> None:
+    def _fill_timed(self, queue: _DeviceQueue) -> None:
         start, scope = time.perf_counter(), engine.Scope("device loader")
         was_reading, _this_thread.is_reading = is_reading(), True
         try:
-            self._fill(share)
+            self._fill(queue)
         finally:
             _this_thread.is_reading = was_reading
         if not was_reading:
             scope.end("loader wait", "")
             engine.add_to_counter(WAIT_COUNTER, round(1e6 * (time.perf_counter() - start)))
 
-    def _fill(self, share: _Share) -> None:
+    def _fill(self, queue: _DeviceQueue) -> None:
         """Reads the next round, unless another device's loop does so first."""
         with self._changed:
-            while not share.ready and self._batches is not None:
+            while not queue.ready and self._batches is not None:
                 if self._has_reader:
                     self._changed.wait()
-                elif not (full := self._full_shares()):
+                elif not (full := self._full_queues()):
                     break
-                elif not self._changed.wait(_PATIENCE_SECONDS):
+                elif not self._changed.wait(_IDLE_TIMEOUT_SECONDS):
                     for other in full:
                         other.is_idle = True
-            if share.ready or self._batches is None:
+            if queue.ready or self._batches is None:
                 return
             batches, self._has_reader = self._batches, True
         try:
@@ -156,30 +156,30 @@ class Dealer:
                 self._has_reader = False
                 self._changed.notify_all()
 
-    def _full_shares(self) -> list[_Share]:
-        shares = self._shares.values()
-        return [each for each in shares if len(each.ready) >= self._depth and not each.is_idle]
+    def _full_queues(self) -> list[_DeviceQueue]:
+        queues = self._queues.values()
+        return [each for each in queues if len(each.ready) >= self._depth and not each.is_idle]
 
     def _read_round(self, batches: Iterator[Any]) -> None:
         # An exception leaves the round as it is, for a loop that catches it and asks again.
-        move = to_device if len(self._shares) == 1 else _copy_to_device
+        move = to_device if len(self._queues) == 1 else _copy_to_device
         try:
-            for index in list(self._shares)[len(self._round) :]:
+            for index in list(self._queues)[len(self._round) :]:
                 self._round.append(move(next(batches), index))
         except StopIteration:
-            self._deal(self._round, is_complete=False)
+            self._enqueue(self._round, is_complete=False)
         except Exception as error:
-            self._deal([_SourceError(error)] * len(self._shares))
+            self._enqueue([_SourceError(error)] * len(self._queues))
             return
         else:
-            self._deal(self._round)
+            self._enqueue(self._round)
         self._round = []
 
-    def _deal(self, batches: Sequence[Any], is_complete: bool = True) -> None:
+    def _enqueue(self, batches: Sequence[Any], is_complete: bool = True) -> None:
         with self._changed:
-            for share, batch in zip(self._shares.values(), batches, strict=False):
-                if self._batches is not None and not share.is_finished:
-                    (share.ready if is_complete else share.extra).append(batch)
+            for queue, batch in zip(self._queues.values(), batches, strict=False):
+                if self._batches is not None and not queue.is_finished:
+                    (queue.ready if is_complete else queue.remainder).append(batch)
             if not is_complete:
                 self._batches = None
 

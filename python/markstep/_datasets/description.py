@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from markstep._datasets.dataset import Augmentation, Dataset
+from markstep._support.text import printable
 
 _MOST_NAMES = 20
 
@@ -22,14 +23,9 @@ def describe(dataset: Dataset, augmentation: Augmentation) -> str:
         f"augmentation: {augmentation.value}{way_out}",
         *dataset.remarks,
     ]
-    return "\n".join(map(_printable, lines))
+    return "\n".join(map(printable, lines))
 
 
 def listed(names: Sequence[str]) -> str:
     rest = len(names) - _MOST_NAMES
     return ", ".join(names[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")
-
-
-def _printable(line: str) -> str:
-    """A folder's name may hold control characters, or bytes that are no text."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -27,7 +27,7 @@ Tensors: TypeAlias = Tensor | Sequence[Tensor]
 def own_group(groups: Groups) -> list[int]:
     """Returns the ordinals that the calling replica combines its tensors with."""
     replica = replicas.for_collective()
-    everyone = list(range(replica.membership.size if replica else 1))
+    everyone = list(range(replica.connection.size if replica else 1))
     if not groups:
         return everyone
     if sorted(member for group in groups for member in group) != everyone:
@@ -45,9 +45,13 @@ def all_reduce(
 ) -> Any:
     """Combines the replicas' values, times `scale`. A list is reduced in place; a tensor is not."""
     members = own_group(groups)
-    if len(members) > 1 and reduce_type == REDUCE_SUM and gradient_reduction.are_whole(inputs):
-        initial_broadcast.agree(inputs.optimizer, members)
-        gradient_reduction.add_up(inputs.optimizer, members, scale)
+    if (
+        len(members) > 1
+        and reduce_type == REDUCE_SUM
+        and gradient_reduction.is_optimizers_gradients(inputs)
+    ):
+        initial_broadcast.broadcast_once(inputs.optimizer, members)
+        gradient_reduction.all_reduce_gradients(inputs.optimizer, members, scale)
         inputs[:] = gradient_reduction.Gradients(inputs.optimizer)
         return inputs
     totals = primitives.reduce("all_reduce", reduce_type, _listed(inputs), members, scale)
@@ -133,8 +137,8 @@ def all_to_all(
     """Sends the j-th slice to the j-th replica, which joins what it gets in the senders' order."""
     members = own_group(groups)
     stack = _sliced(value, split_dimension, split_count, members)
-    (dealt,) = primitives.all_to_all("all_to_all", [stack], members)
-    return torch.cat(dealt.unbind(), concat_dimension)
+    (received,) = primitives.all_to_all("all_to_all", [stack], members)
+    return torch.cat(received.unbind(), concat_dimension)
 
 
 @torch.no_grad()

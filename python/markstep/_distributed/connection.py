@@ -34,8 +34,11 @@ def collective_timeout() -> float:
 
 @contextlib.contextmanager
 def _new_threads_never_preempt() -> Iterator[None]:
-    """Gloo's thread spins while another holds its lock. Were it to take that one's core on waking,
-    every message would cost a time slice."""
+    """Starts the threads that are made inside it under `SCHED_BATCH`.
+
+    Gloo's thread spins while another thread holds its lock. If it preempted that thread on waking,
+    every message would cost a time slice.
+    """
     is_usual = os.sched_getscheduler(0) == os.SCHED_OTHER
     with contextlib.ExitStack() as stack:
         if is_usual:
@@ -49,7 +52,9 @@ def loopback_device() -> Any:
     return ProcessGroupGloo.create_device(hostname="127.0.0.1")
 
 
-class Membership:
+class Connection:
+    """Holds a replica's store and its Gloo group, and opens each on first use."""
+
     def __init__(
         self,
         rank: int,
@@ -83,7 +88,7 @@ class Membership:
             return self._store
 
     def group(self, purpose: str) -> engine.Group:
-        """Each collective asks once. The first connects, which waits for all the others."""
+        """Returns the group for one collective. The first call waits for all to connect."""
         with self._lock:
             self.collective_count += 1
             if self._group is None:
@@ -100,12 +105,12 @@ class Membership:
             self._group.set_timeout(timeout)
 
     def finish_collectives(self) -> None:
-        """Runs those that are only recorded, too."""
+        """Submits the collectives that are only recorded, and waits for all of them."""
         engine.submit_transfers(self.device_index)
         engine.wait(self.device_index)
 
     def leave(self, reason: str) -> None:
-        """Does its part in what it has begun. Whoever wants more gets `rank N <reason>`."""
+        """Finishes its collectives and disconnects. Later ones fail with `rank N <reason>`."""
         if self._group is None:
             return self.interrupt(reason)
         self.finish_collectives()
@@ -125,7 +130,8 @@ class Membership:
         first_line = str(error).partition("\n")[0][:500].encode(errors="replace").decode()
         self.interrupt(f"raised {type(error).__name__}: {first_line}".rstrip(": "))
         if self._group is not None:
-            with contextlib.suppress(Exception):  # Or the device would raise it to its next user.
+            # We consume the failure here, or the device would raise it to its next user.
+            with contextlib.suppress(Exception):
                 self.finish_collectives()
             self._end()
 
@@ -142,7 +148,7 @@ class Membership:
             if store.check([CAUSE_KEY]):
                 break
         absent = ", ".join(str(rank) for rank, key in enumerate(keys) if not store.check([key]))
-        cause = store.compare_set(CAUSE_KEY, "", silence(absent, self.rank, self._timeout))
+        cause = store.compare_set(CAUSE_KEY, "", timeout_message(absent, self.rank, self._timeout))
         raise RuntimeError(f"{purpose} cannot finish: {cause.decode()}")
 
     def _connect(self) -> Any:
@@ -156,11 +162,11 @@ class Membership:
 
 @dataclass(frozen=True)
 class Replica:
-    membership: Membership
+    connection: Connection
     local_ordinal: int
     local_size: int
     host_index: int = 0
-    # Those of all the replicas, if they are threads.
+    # The devices of all the replicas, if the replicas are threads.
     device_indices: tuple[int, ...] = ()
     # Where the processes of one host can leave files for each other.
     folder: Path | None = None
@@ -170,7 +176,7 @@ class Replica:
         return not self.device_indices
 
 
-def silence(absent: str, rank: int, timeout: datetime.timedelta) -> str:
+def timeout_message(absent: str, rank: int, timeout: datetime.timedelta) -> str:
     return (
         f"rank {absent} has not answered rank {rank} in {timeout.total_seconds():g} s. "
         "If it is only slow, raise MARKSTEP_COLLECTIVE_TIMEOUT."

@@ -36,12 +36,18 @@ def divide(nodes: Sequence[Sequence[Core]], count: int) -> list[list[Core]]:
     if sum(map(len, nodes)) < count:
         return [[] for _ in range(count)]
     if count < len(nodes):
-        return [list(itertools.chain(*some)) for some in _cut(nodes, count)]
+        return [list(itertools.chain(*some)) for some in _split(nodes, count)]
     # Each replica goes to the node where it gets the most, and never spans two.
-    tenants = [0] * len(nodes)
+    replica_counts = [0] * len(nodes)
     for _ in range(count):
-        tenants[max(range(len(nodes)), key=lambda n: len(nodes[n]) / (tenants[n] + 1))] += 1
-    return [list(part) for node, n in zip(nodes, tenants, strict=True) for part in _cut(node, n)]
+        replica_counts[
+            max(range(len(nodes)), key=lambda n: len(nodes[n]) / (replica_counts[n] + 1))
+        ] += 1
+    return [
+        list(part)
+        for node, n in zip(nodes, replica_counts, strict=True)
+        for part in _split(node, n)
+    ]
 
 
 def numa_nodes(
@@ -80,7 +86,7 @@ def _chosen_threads() -> int:
     return int(first) if first.isdecimal() else 0
 
 
-def _cut(items: Sequence[_Item], count: int) -> list[Sequence[_Item]]:
+def _split(items: Sequence[_Item], count: int) -> list[Sequence[_Item]]:
     return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]
 
 

@@ -110,7 +110,7 @@ def distributed_mm(w: Tensor, x: Tensor, split: int = 1) -> Tensor:
         raise ValueError(f"x must have {count} x {width} rows, but has {x.size(0)}")
     products = []
     for block in x.chunk(split, dim=1):
-        # Each replica multiplies its rows of every `x`, and sends the terms to their owners.
+        # Each replica multiplies its rows of every `x`, and sends each product back.
         own_rows = _apply(_AllToAll, block.reshape(count, width, block.size(1)))
         products.append(_apply(_AllToAll, w @ own_rows).sum(0))
     return torch.cat(products, dim=1)

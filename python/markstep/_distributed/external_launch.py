@@ -17,11 +17,11 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, ProcessGroupGloo, Store, TCPStore
 
 from markstep._distributed import cpu_affinity, job_store, network
-from markstep._distributed.connection import Membership, Replica, loopback_device
+from markstep._distributed.connection import Connection, Replica, loopback_device
 from markstep._support import environment
 
 
-class _Place(NamedTuple):
+class _Topology(NamedTuple):
     rank: int
     size: int
     local_rank: int
@@ -33,34 +33,35 @@ class _Place(NamedTuple):
         return self.local_size == self.size
 
 
-class _Adoption(NamedTuple):
-    place: _Place
+class _Detected(NamedTuple):
+    topology: _Topology
     replica: Replica
 
 
-_adoption: list[_Adoption] = []
+_detected: list[_Detected] = []
 # The process that connected. A child that it forks inherits the replica, but must not end it.
-_starter: list[int] = []
+_connected_pid: list[int] = []
 
 
-def adopt_if_launched() -> Replica | None:
-    """Connects to nothing yet: a loader's worker has these variables too.
+def detect_replica() -> Replica | None:
+    """Returns this process's replica, if a launcher or `torch.distributed` has made it one.
 
-    Until the program acts as a replica the answer may change, since many set the variables late.
+    It does not connect yet, because a loader's worker inherits the same variables. The answer may
+    change until the program acts as a replica, since many programs set the variables late.
     """
-    if not _starter:
+    if not _connected_pid:
         if (rank_and_size := _rank_and_size()) is None:
             return None
-        place = _place_of(*rank_and_size)
-        if not _adoption or _adoption[0].place != place:
-            _adopt(place, lambda: job_store.open_shared(place.rank, place.size))
-    return _adoption[0].replica
+        topology = _topology_of(*rank_and_size)
+        if not _detected or _detected[0].topology != topology:
+            _make_replica(topology, lambda: job_store.open_shared(topology.rank, topology.size))
+    return _detected[0].replica
 
 
-def adopt_store(store: Store, rank: int, size: int) -> Replica:
-    """For processes that have met through `store` already."""
-    replica = _adopt(_place_of(rank, size, store), lambda: PrefixStore("markstep", store))
-    replica.membership.store()
+def replica_from_store(store: Store, rank: int, size: int) -> Replica:
+    """Makes this process a replica among processes that already share `store`."""
+    replica = _make_replica(_topology_of(rank, size, store), lambda: PrefixStore("markstep", store))
+    replica.connection.store()
     return replica
 
 
@@ -75,7 +76,7 @@ def _rank_and_size() -> tuple[int, int] | None:
     return None
 
 
-def _place_of(rank: int, size: int, store: Store | None = None) -> _Place:
+def _topology_of(rank: int, size: int, store: Store | None = None) -> _Topology:
     master = _master_of(store)
     local_size = environment.LOCAL_WORLD_SIZE.as_int(size if network.means_this_host(master) else 1)
     local_size = max(local_size, 1)
@@ -86,11 +87,11 @@ def _place_of(rank: int, size: int, store: Store | None = None) -> _Place:
             local_rank = int(own.name)
         elif environment.GROUP_WORLD_SIZE.as_int(1) * local_size == size:
             local_rank = rank % local_size
-    return _Place(rank, size, local_rank, max(local_size, local_rank + 1), master)
+    return _Topology(rank, size, local_rank, max(local_size, local_rank + 1), master)
 
 
 def _master_of(store: Store | None) -> str:
-    """A program that gave `init_process_group` a URL has not set MASTER_ADDR."""
+    """Returns the store's host. With a URL for `init_process_group`, MASTER_ADDR is unset."""
     if store is None and dist.is_initialized():
         store = dist.distributed_c10d._get_default_store()
     while isinstance(store, PrefixStore):
@@ -99,50 +100,55 @@ def _master_of(store: Store | None) -> str:
 
 
 def _worker_folder() -> Path | None:
-    """torchrun's agent names it for the worker's true local rank, within a folder of its own."""
+    """Returns the folder that torchrun made for this worker. Its name is the true local rank."""
     folder = Path(environment.TORCHRUN_ERROR_FILE.get()).parent
     return folder if folder.name.isdecimal() else None
 
 
-def _adopt(place: _Place, open_store: Callable[[], Store]) -> Replica:
+def _make_replica(topology: _Topology, open_store: Callable[[], Store]) -> Replica:
     def start() -> Store:
-        # A mask that is not the launcher's is one that it chose for this process.
-        if place.local_size > 1 and os.sched_getaffinity(0) == os.sched_getaffinity(os.getppid()):
-            cpu_affinity.take_share(place.local_rank, place.local_size)
+        # If our CPU affinity differs from the launcher's, the launcher has pinned us already.
+        if topology.local_size > 1 and os.sched_getaffinity(0) == os.sched_getaffinity(
+            os.getppid()
+        ):
+            cpu_affinity.take_share(topology.local_rank, topology.local_size)
         store = open_store()
-        if not place.is_one_host:
-            source = network.source_address(network.resolve(place.master))
-            store.set(f"source/{place.rank}", source)
-        _starter[:] = [os.getpid()]
+        if not topology.is_one_host:
+            source = network.source_address(network.resolve(topology.master))
+            store.set(f"source/{topology.rank}", source)
+        _connected_pid[:] = [os.getpid()]
         # A process that `multiprocessing` has forked runs these at its end, and no exit handlers.
         multiprocessing.util.Finalize(None, _leave, exitpriority=0)
         return store
 
     def make_device() -> Any:
-        return loopback_device() if place.is_one_host else _network_device(membership)
+        return loopback_device() if topology.is_one_host else _network_device(connection)
 
-    membership = Membership(place.rank, place.size, 0, start, make_device)
-    host = environment.GROUP_RANK.as_int(place.rank // place.local_size)
+    connection = Connection(topology.rank, topology.size, 0, start, make_device)
+    host = environment.GROUP_RANK.as_int(topology.rank // topology.local_size)
     folder = own.parent if (own := _worker_folder()) else Path(tempfile.gettempdir())
-    replica = Replica(membership, place.local_rank, place.local_size, host, folder=folder)
-    _adoption[:] = [_Adoption(place, replica)]
+    replica = Replica(connection, topology.local_rank, topology.local_size, host, folder=folder)
+    _detected[:] = [_Detected(topology, replica)]
     return replica
 
 
 @atexit.register
 def _leave() -> None:
-    if _starter != [os.getpid()] or not (membership := _adoption[0].replica.membership).is_running:
+    if (
+        _connected_pid != [os.getpid()]
+        or not (connection := _detected[0].replica.connection).is_running
+    ):
         return
     if error := getattr(sys, "last_value", None):
-        membership.fail(error)
+        connection.fail(error)
     else:
-        membership.leave("has already exited")
+        connection.leave("has already exited")
 
 
-def _network_device(membership: Membership) -> Any:
-    """The interface that the user named, or else the one that leads to the other hosts."""
+def _network_device(connection: Connection) -> Any:
+    """Returns Gloo's device on the interface that the user named, or that leads to other hosts."""
     if interface := network.chosen_interface():
         return ProcessGroupGloo.create_device(interface=interface)
-    keys = [f"source/{rank}" for rank in range(membership.size)]
-    sources = [each.decode() for each in membership.store().multi_get(keys)]
-    return ProcessGroupGloo.create_device(hostname=network.gloo_address(sources, membership.rank))
+    keys = [f"source/{rank}" for rank in range(connection.size)]
+    sources = [each.decode() for each in connection.store().multi_get(keys)]
+    return ProcessGroupGloo.create_device(hostname=network.gloo_address(sources, connection.rank))

@@ -1,4 +1,4 @@
-"""Gives the replicas one start: the first member's weights, at an optimizer's first step."""
+"""Broadcasts the first replica's weights at an optimizer's first step, so that all start alike."""
 
 import hashlib
 import operator
@@ -14,63 +14,63 @@ from markstep._distributed import module_search, primitives, replicas, store_gat
 from markstep._runtime.native import engine
 
 _NAME = "first weights"
-_PATIENCE_SECONDS = 0.25
-# Once a collective has ended, the notes that were posted before it are at least on their way.
+_STORE_TIMEOUT_SECONDS = 0.25
+# Once a collective has ended, every member has posted to the store, and only delivery remains.
 _DELIVERY_SECONDS = 60.0
-# The record is on the optimizer, which a parameter may refer to. In a table of ours, even a weak
-# one, it would keep both alive.
-_RECORD = "_markstep_start"
+# The progress is an attribute of the optimizer. It holds parameters, which may refer to their
+# optimizer, so even a weak dictionary of ours would keep them all alive.
+_PROGRESS = "_markstep_broadcast"
 
 
 @dataclass
-class _Start:
-    """How far the replicas have got in taking over their first member's weights."""
+class _Progress:
+    """Which of an optimizer's parameters have been broadcast."""
 
     parameters: list[Tensor] = field(default_factory=list)
-    # A failed step undoes the broadcast. These two hold until it is known how that step went.
+    # A failed step undoes the broadcast. These two are set until that step's outcome is known.
     is_unconfirmed: bool = False
-    witness: Tensor | None = None  # A result of the sum that followed the broadcast.
-    # Tensors on the host, with their new values. Reading those raises this replica's failure, so it
-    # comes after the step's sum is recorded, or the others would be a collective ahead of us.
+    outcome: Tensor | None = None  # A result of the sum that followed the broadcast.
+    # Tensors on the host, with their new values on the device. Reading those values may raise, so
+    # we write them only after recording the step's sum, which the other replicas wait for.
     host_writes: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
 
 @torch.no_grad()
-def agree(optimizer: Optimizer, members: Sequence[int]) -> None:
-    """Broadcasts the parameters that no successful step has, and the rest of their model."""
-    start = vars(optimizer).get(_RECORD) or _Start()
-    if start.witness is not None:
-        if _has_failed(start.witness):
-            start.parameters = []
-        start.is_unconfirmed, start.witness = False, None
+def broadcast_once(optimizer: Optimizer, members: Sequence[int]) -> None:
+    """Broadcasts the parameters that no successful step has yet, and the rest of their model."""
+    progress = vars(optimizer).get(_PROGRESS) or _Progress()
+    if progress.outcome is not None:
+        if _has_failed(progress.outcome):
+            progress.parameters = []
+        progress.is_unconfirmed, progress.outcome = False, None
     every = (each for group in optimizer.param_groups for each in group["params"])
     parameters = [each for each in every if not is_lazy(each)]
-    if len(parameters) == len(start.parameters) and all(
-        map(operator.is_, parameters, start.parameters)
+    if len(parameters) == len(progress.parameters) and all(
+        map(operator.is_, parameters, progress.parameters)
     ):
         return
-    done = set(map(id, start.parameters))
+    done = set(map(id, progress.parameters))
     if new := [each for each in parameters if id(each) not in done]:
         rest = _rest_of_model(parameters, members)
         writes = _broadcast([*new, *rest], members)
         _write([*writes[: len(new)], *(each for each in writes[len(new) :] if not each[0].is_cpu)])
-        start.host_writes = [each for each in writes[len(new) :] if each[0].is_cpu]
-        start.is_unconfirmed = True
-    start.parameters = parameters
-    vars(optimizer)[_RECORD] = start
+        progress.host_writes = [each for each in writes[len(new) :] if each[0].is_cpu]
+        progress.is_unconfirmed = True
+    progress.parameters = parameters
+    vars(optimizer)[_PROGRESS] = progress
 
 
-def confirm_by(optimizer: Optimizer, result: Tensor) -> None:
-    """`result` is that of a collective, and fails if the step does."""
-    if (start := vars(optimizer).get(_RECORD)) and start.is_unconfirmed:
-        start.witness = result
-        writes, start.host_writes = start.host_writes, []
+def track_outcome(optimizer: Optimizer, result: Tensor) -> None:
+    """Remembers a collective's result, which shows later whether the broadcast's step failed."""
+    if (progress := vars(optimizer).get(_PROGRESS)) and progress.is_unconfirmed:
+        progress.outcome = result
+        writes, progress.host_writes = progress.host_writes, []
         _write(writes)
 
 
 def _broadcast(tensors: Sequence[Tensor], members: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
     """Returns what this replica must overwrite, each with its new value on the device."""
-    # Through `data`, since a graph that has saved the weights may still be used.
+    # We write through `data`, since a graph that has saved the weights may still be used.
     weights = [_without_repeats(each.data) for each in tensors]
     device = _own_device()
     values = primitives.broadcast(_NAME, [each.to(device) for each in weights], members, members[0])
@@ -86,7 +86,7 @@ def _write(writes: Sequence[tuple[Tensor, Tensor]]) -> None:
 def _own_device() -> torch.device:
     replica = replicas.current()
     assert replica is not None
-    return torch.device("xla", replica.membership.device_index)
+    return torch.device("xla", replica.connection.device_index)
 
 
 def _without_repeats(tensor: Tensor) -> Tensor:
@@ -98,16 +98,19 @@ def _without_repeats(tensor: Tensor) -> Tensor:
 
 
 def _rest_of_model(parameters: Sequence[Tensor], members: Sequence[int]) -> list[Tensor]:
-    """Returns what all members have. One may have a module of its own around the model."""
+    """Returns the model's buffers and frozen parameters that every member has.
+
+    One member may have wrapped the model in a module of its own, whose tensors are left out.
+    """
     device = _own_device()
     own = module_search.other_tensors(parameters, device)
     entries = {label: _entry(label, tensors) for label, tensors in own.items()}
-    notes = store_gather.Round("model", members, reuses_keys=False)
-    notes.post(" ".join(entries.values()))
-    (arrival,) = primitives.reduce(_NAME, "sum", [torch.zeros(1, device=device)], members)
+    gather = store_gather.StoreGather("model", members, reuses_keys=False)
+    gather.post(" ".join(entries.values()))
+    (barrier,) = primitives.reduce(_NAME, "sum", [torch.zeros(1, device=device)], members)
     if not own:
         return []
-    lists = [dict(each.split(":") for each in note.split()) for note in _await(notes, arrival)]
+    lists = [dict(each.split(":") for each in text.split()) for text in _await(gather, barrier)]
     shared, unpaired = {}, []
     for label in sorted(own):
         key = entries[label].partition(":")[0]
@@ -127,7 +130,10 @@ def _rest_of_model(parameters: Sequence[Tensor], members: Sequence[int]) -> list
 
 
 def _entry(label: str, tensors: Sequence[Tensor]) -> str:
-    """Several tensors under one label cannot be paired with another replica's, only compared."""
+    """Returns the label's digest, and for several tensors also a digest of their values.
+
+    Those cannot be paired with another replica's tensors, so they can only be checked for equality.
+    """
     if len(tensors) == 1:
         return f"{_digest(label.encode())}:"
     flat = [each.detach().cpu().contiguous().view(-1) for each in tensors]
@@ -139,19 +145,22 @@ def _digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=8).hexdigest()
 
 
-def _await(notes: store_gather.Round, arrival: Tensor) -> list[str]:
-    """Only a collective finds out that a member has gone, or frees one that waits for our work."""
-    found = notes.read(_PATIENCE_SECONDS)
+def _await(gather: store_gather.StoreGather, barrier: Tensor) -> list[str]:
+    """Returns the members' texts. If they are late, it runs the collective `barrier`.
+
+    That finds out whether a member has died, and unblocks a member that waits for our pending work.
+    """
+    found = gather.read(_STORE_TIMEOUT_SECONDS)
     if found is None:
-        found = notes.read(_PATIENCE_SECONDS if _has_failed(arrival) else _DELIVERY_SECONDS)
+        found = gather.read(_STORE_TIMEOUT_SECONDS if _has_failed(barrier) else _DELIVERY_SECONDS)
     if found is None:
-        arrival.item()  # Raises the cause.
+        barrier.item()  # Raises the cause.
         raise RuntimeError(f"{_NAME} cannot finish: the replicas' store does not answer")
     return found
 
 
 def _has_failed(result: Tensor) -> bool:
-    """Waits for it. A collective fails on all its members or on none, so all get one answer."""
+    """Waits for `result`. A collective fails on all its members or on none, so they all agree."""
     if result.device.type != "xla":
         return False
     if torch.ops.markstep._is_pending(result):

@@ -12,7 +12,7 @@ from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 from torch.distributed.rendezvous import rendezvous
 
 from markstep._distributed import colocation, network
-from markstep._distributed.connection import collective_timeout, silence
+from markstep._distributed.connection import collective_timeout, timeout_message
 from markstep._support import environment
 from markstep._support.polling import backoff
 
@@ -34,7 +34,7 @@ def open_at(master: str, port: int, rank: int, size: int, timeout: datetime.time
         else:
             store = TCPStore(network.address_to_call(master, is_one_host), port, timeout=timeout)
         store.set_timeout(timeout)
-        # Rank 0 stays in the roll call until all have found the store.
+        # Rank 0 must stay in this context until every rank has read its answer and found the store.
         _agree_on_prefix(PrefixStore("markstep/found", store), rank, size, timeout)
     return store
 
@@ -84,8 +84,8 @@ def _is_on_one_host(
         yield True
     elif network.is_own_name(master):
         job = f"{port}/{size}"
-        with colocation.all_are_here(job, rank, size, timeout.total_seconds()) as verdict:
-            yield verdict
+        with colocation.all_ranks_are_local(job, rank, size, timeout.total_seconds()) as is_local:
+            yield is_local
     else:
         yield False
 
@@ -112,8 +112,11 @@ def _await_name(master: str) -> None:
 
 
 def _agree_on_prefix(store: Store, rank: int, size: int, timeout: datetime.timedelta) -> str:
-    """The store outlives a restart, and hosts count restarts differently. So rank 0 makes up a
-    prefix, and hands it to each rank under a key that only this start of that rank knows."""
+    """Returns a key prefix that is new for this start of the job. It is also a barrier.
+
+    The store outlives a restart, and hosts count restarts differently. So rank 0 makes up a prefix,
+    and sends it to each rank under a random key that the rank has just announced.
+    """
     own = uuid.uuid4().hex
     store.set(f"hello/{rank}", own)
     absent = set(range(1, size)) if rank == 0 else {0}
@@ -130,4 +133,4 @@ def _agree_on_prefix(store: Store, rank: int, size: int, timeout: datetime.timed
                 if store.check([key]):
                     store.set(f"welcome/{store.get(key).decode()}", own)
     names = ", ".join(map(str, sorted(absent)))
-    raise RuntimeError(f"the replicas cannot start: {silence(names, rank, timeout)}")
+    raise RuntimeError(f"the replicas cannot start: {timeout_message(names, rank, timeout)}")

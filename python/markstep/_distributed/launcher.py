@@ -13,7 +13,7 @@ import torch.multiprocessing as mp
 from torch._C._distributed_c10d import FileStore, Store
 
 from markstep._distributed import cpu_affinity, job_store, network, replicas
-from markstep._distributed.connection import Membership, Replica, collective_timeout
+from markstep._distributed.connection import Connection, Replica, collective_timeout
 from markstep._runtime import flush
 from markstep._runtime.child_processes import STARTUP
 from markstep._runtime.devices import device_count
@@ -21,7 +21,7 @@ from markstep._runtime.native import engine
 from markstep._runtime.transfer import to_host
 from markstep._support import environment
 
-# After one has failed, the others have this long to raise, and as long again to obey SIGTERM.
+# After a replica fails, the others have this long to raise, and as long again to obey SIGTERM.
 _GRACE_SECONDS = 5.0
 
 
@@ -67,25 +67,25 @@ def run(
     if count is not None and count < 1:
         raise ValueError(f"nprocs must be at least 1, but got {count}")
     if replica := replicas.of_process():
-        replica.membership.store()
+        replica.connection.store()
         try:
             result = fn(replica.local_ordinal, *args)
-            flush.drain()
+            flush.flush_devices()
         except Exception as error:
-            replica.membership.fail(error)
+            replica.connection.fail(error)
             raise
-        return {replica.membership.rank: result}
+        return {replica.connection.rank: result}
     count = count or device_count()
     if count == 1:
         result = fn(0, *args)
-        flush.drain()
+        flush.flush_devices()
         return {0: result}
-    collective_timeout()  # A wrong value is refused once, and here.
+    collective_timeout()  # A bad value raises here, and not in every child.
     engine.release_host_threads()
     with tempfile.TemporaryDirectory(prefix="markstep-") as name:
         folder = Path(name)
         arguments = (STARTUP, count, folder, _free_port(), fn, args, keeps_results)
-        context = mp.start_processes(_be_replica, arguments, count, False, daemon, start_method)  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
+        context = mp.start_processes(_run_replica, arguments, count, False, daemon, start_method)  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
         _wait_for(context, folder)
         return {
             rank: pickle.loads(_result_file(folder, rank).read_bytes()) for rank in range(count)
@@ -96,7 +96,7 @@ def _result_file(folder: Path, rank: int) -> Path:
     return folder / f"result-{rank}"
 
 
-def _be_replica(
+def _run_replica(
     rank: int,
     _startup: object,
     size: int,
@@ -113,25 +113,25 @@ def _be_replica(
     network.set_master_defaults(free_port)
     environment.GLOO_INTERFACE.set_if_unset("lo")
     cpu_affinity.take_share(rank, size)
-    _spare_store = _serve_spare_store() if rank == 0 else None  # It serves until this returns.
-    membership = Membership(rank, size, 0, lambda: FileStore(str(folder / "store"), -1))
-    store = membership.store()
+    _env_store = _serve_env_store() if rank == 0 else None  # It serves until this returns.
+    connection = Connection(rank, size, 0, lambda: FileStore(str(folder / "store"), -1))
+    store = connection.store()
     engine.set_default_device(0)
-    replicas.become(Replica(membership, rank, size, folder=folder))
+    replicas.become(Replica(connection, rank, size, folder=folder))
     try:
         result = _call(fn, rank, args)
-        flush.drain()
+        flush.flush_devices()
         _result_file(folder, rank).write_bytes(
             pickle.dumps(to_host(result) if keeps_result else None)
         )
-        membership.leave("has already returned")
+        connection.leave("has already returned")
     except BaseException as error:
-        # Numbered before the others hear of it, since they then fail too.
+        # We take our number before telling the others, so that the original failure sorts first.
         path = folder / f"error-{store.add('failures', 1):06}"
         path.with_suffix(".partial").write_bytes(_pickled(rank, error))
         path.with_suffix(".partial").replace(path.with_suffix(".whole"))
-        membership.fail(error)
-        flush.abandon()
+        connection.fail(error)
+        flush.cancel()
         raise SystemExit(1) from None
 
 
@@ -140,11 +140,14 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _serve_spare_store() -> Store | None:
-    """The replicas meet through a file, and need none. But `init_process_group` with `env://` would
-    open one on every interface, unless it finds this one."""
+def _serve_env_store() -> Store | None:
+    """Serves a store on `MASTER_ADDR` alone, for programs that call `init_process_group`.
+
+    Our replicas meet through a file. But with `env://`, PyTorch would open its own store on every
+    interface, unless it finds this one.
+    """
     if network.means_this_host(master := environment.MASTER_ADDR.get()):
-        with contextlib.suppress(OSError):  # Should the program want that port, it will hear.
+        with contextlib.suppress(OSError):  # If the port is taken, `init_process_group` says so.
             return job_store.serve(network.resolve(master), environment.MASTER_PORT.as_int())
     return None
 

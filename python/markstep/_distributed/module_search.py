@@ -15,7 +15,7 @@ from torch.nn import Module, Parameter
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
-# Frozen objects are not listed. Python itself may freeze a few, and a program far more than this.
+# `gc.get_objects` omits frozen objects. More than this many means the program called `gc.freeze`.
 _FROZEN_BY_PYTHON = 10_000
 
 
@@ -27,32 +27,32 @@ def other_tensors(parameters: Sequence[Tensor], device: torch.device) -> dict[st
     """
     if not any(isinstance(each, Parameter) for each in parameters):
         return {}
-    if not _search(parameters, device, spares_trained=False):
+    if not _search(parameters, device, skips_trained=False):
         return {}
     gc.collect()  # A module or an optimizer that the program has dropped must not count.
-    return _search(parameters, device, spares_trained=True)
+    return _search(parameters, device, skips_trained=True)
 
 
 def _search(
-    parameters: Sequence[Tensor], device: torch.device, spares_trained: bool
+    parameters: Sequence[Tensor], device: torch.device, skips_trained: bool
 ) -> dict[str, list[Tensor]]:
     positions = {id(each): position for position, each in enumerate(parameters)}
     found = _instances(Module, Optimizer)
-    spared = set(positions)
-    if spares_trained:  # What another optimizer trains is shared, or not, by that one's steps.
-        spared.update(id(each) for each in _trained(found) if each.requires_grad)
-    owners = _owners([each for each in found if isinstance(each, Module)], positions)
-    for module in owners:
+    skipped = set(positions)
+    if skips_trained:  # Another optimizer's parameters are left to that optimizer's first step.
+        skipped.update(id(each) for each in _trained(found) if each.requires_grad)
+    ancestors = _ancestors([each for each in found if isinstance(each, Module)], positions)
+    for module in ancestors:
         ignored = vars(module).get("_ddp_params_and_buffers_to_ignore", ())
-        spared.update(id(each) for name, each in _named_tensors(module) if name in ignored)
+        skipped.update(id(each) for name, each in _named_tensors(module) if name in ignored)
     labelled: dict[str, dict[int, Tensor]] = collections.defaultdict(dict)
-    for module in owners:
+    for module in ancestors:
         named = _named_tensors(module)
         if any(each.device.type == "xla" and each.device != device for _, each in named):
             continue  # It holds the models of replicas on other threads, too.
         anchor = next(((n, positions[id(each)]) for n, each in named if id(each) in positions), "")
         for name, each in named:
-            if id(each) not in spared and _can_be_overwritten(each):
+            if id(each) not in skipped and _can_be_overwritten(each):
                 # A buffer may be a cache, whose size follows the replica's own batches.
                 form = "" if isinstance(each, Parameter) else (each.dtype, each.shape)
                 labelled[f"{type(module).__name__}.{name} {anchor} {form}"][id(each)] = each
@@ -63,8 +63,8 @@ def _instances(*kinds: type) -> list[Any]:
     is_frozen = gc.get_freeze_count() > _FROZEN_BY_PYTHON
     if is_frozen:
         gc.unfreeze()
-    # One call into C does it all. A thread that ran while we held every object could not finish
-    # a tuple that it was building.
+    # This runs as one call into C, so that no other thread runs meanwhile. CPython cannot resize a
+    # tuple that another thread is building while we hold a reference to it.
     objects, again = itertools.tee(itertools.chain.from_iterable(map(gc.get_objects, [None])))
     found = list(
         itertools.compress(objects, map(issubclass, map(type, again), itertools.repeat(kinds)))
@@ -81,18 +81,19 @@ def _trained(found: Sequence[object]) -> Iterator[Tensor]:
                 yield from group["params"]
 
 
-def _owners(modules: Sequence[Module], positions: dict[int, int]) -> list[Module]:
-    holders = collections.defaultdict(list)
+def _ancestors(modules: Sequence[Module], positions: dict[int, int]) -> list[Module]:
+    """Returns the modules that contain one of the parameters, at any depth."""
+    parents = collections.defaultdict(list)
     for module in modules:
         for table in ("_parameters", "_modules"):  # Another thread may still be building it.
             for part in list(vars(module).get(table, {}).values()):
-                holders[id(part)].append(module)
-    owners, unvisited = {}, list(positions)
+                parents[id(part)].append(module)
+    ancestors, unvisited = {}, list(positions)
     while unvisited:
-        for module in holders.pop(unvisited.pop(), ()):
-            owners[id(module)] = module
+        for module in parents.pop(unvisited.pop(), ()):
+            ancestors[id(module)] = module
             unvisited.append(id(module))
-    return list(owners.values())
+    return list(ancestors.values())
 
 
 def _named_tensors(module: Module) -> list[tuple[str, Tensor]]:

@@ -43,7 +43,7 @@ def is_own_name(name: str) -> bool:
 
 
 def store_address(master: str, is_one_host: bool) -> str:
-    """Where rank 0 serves the store. Only the master's host may ask."""
+    """Returns the address on which rank 0 serves the store. Call it only on the master's host."""
     address = resolve(master)
     if not _is_loopback(address):
         return LOOPBACK if is_one_host else source_address(address)
@@ -51,7 +51,7 @@ def store_address(master: str, is_one_host: bool) -> str:
 
 
 def address_to_call(master: str, is_one_host: bool) -> str:
-    """Where any rank finds that store."""
+    """Returns the address at which any rank reaches that store."""
     with contextlib.suppress(socket.gaierror):  # The store's client waits for the name to appear.
         if is_one_host or _is_loopback(resolve(master)):
             return store_address(master, is_one_host)
@@ -59,7 +59,7 @@ def address_to_call(master: str, is_one_host: bool) -> str:
 
 
 def gloo_address(sources: Sequence[str], rank: int) -> str:
-    """`sources` has the address from which each rank reaches the master."""
+    """Returns this rank's address for Gloo, given those from which the ranks reach the master."""
     outside = [each for each in sources if not _is_loopback(each)]
     if len(set(sources)) == 1 or not outside:
         return LOOPBACK
@@ -90,7 +90,7 @@ def _is_loopback(address: str) -> bool:
 
 
 def _outward_address() -> str | None:
-    """That of the interface that the user named, or the default route's, or the first one."""
+    """Returns the address of the user's interface, or else the default route's, or the first."""
     if chosen := chosen_interface():
         if address := _address_of(chosen):
             return address

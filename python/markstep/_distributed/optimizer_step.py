@@ -25,8 +25,8 @@ def reduce_gradients(
     """
     members = collectives.own_group(groups)
     if len(members) > 1:
-        initial_broadcast.agree(optimizer, members)
-        gradient_reduction.add_up(optimizer, members, 1 / len(members))
+        initial_broadcast.broadcast_once(optimizer, members)
+        gradient_reduction.all_reduce_gradients(optimizer, members, 1 / len(members))
 
 
 def optimizer_step(
@@ -44,13 +44,13 @@ def optimizer_step(
     arguments = dict(optimizer_args or {})
     members = collectives.own_group(groups)
     if len(members) > 1:
-        initial_broadcast.agree(optimizer, members)
+        initial_broadcast.broadcast_once(optimizer, members)
         closure = arguments.get("closure")
         if closure is not None:
             arguments["closure"] = _averaging(closure, optimizer, members)
         # PyTorch's optimizers call the closure first. Others, such as SAM, may step before it.
         if closure is None or not is_builtin(optimizer):
-            gradient_reduction.add_up(optimizer, members, 1 / len(members))
+            gradient_reduction.all_reduce_gradients(optimizer, members, 1 / len(members))
     result = optimizer.step(**arguments)
     if barrier:
         step.sync()
@@ -65,7 +65,7 @@ def _averaging(
 
     def run() -> Any:
         loss = closure()
-        gradient_reduction.add_up(optimizer, members, 1 / len(members))
+        gradient_reduction.all_reduce_gradients(optimizer, members, 1 / len(members))
         # L-BFGS decides by the loss how to go on, and all replicas must decide alike.
         if isinstance(loss, float):
             return mean(torch.tensor(loss, dtype=torch.float64, device="cpu")).item()

@@ -59,8 +59,8 @@ def reduce_scatter(
 ) -> list[Tensor]:
     """Member j gets the members' parts j, combined."""
     _require_reducible(reduction, stacks)
-    dealt = all_to_all(f"{name}({reduction})", stacks, members)
-    return [_combine(reduction, parts.unbind(), scale) for parts in dealt]
+    received = all_to_all(f"{name}({reduction})", stacks, members)
+    return [_combine(reduction, parts.unbind(), scale) for parts in received]
 
 
 def permute(name: str, tensor: Tensor, members: Sequence[int], sources: dict[int, int]) -> Tensor:
@@ -75,7 +75,7 @@ def permute(name: str, tensor: Tensor, members: Sequence[int], sources: dict[int
 
 
 def message(tensor: Tensor, source: int, target: int, tag: int) -> Tensor:
-    """Both ends call it. The target's tensor gives only the type."""
+    """Sends a tensor from `source` to `target`. Both call it. The target's gives only the type."""
     if source == target:
         raise ValueError(f"rank {source} cannot send to itself")
     ends: Any = {"source": source} if replicas.ordinal() == target else {"targets": [target]}
@@ -124,8 +124,8 @@ def _record(
     replica = replicas.current()
     if replica is None or len(members) == 1 or not tensors:
         return [tensor.clone() for tensor in tensors]
-    replica.membership.group(name)
-    device = torch.device("xla", replica.membership.device_index)
+    replica.connection.group(name)
+    device = torch.device("xla", replica.connection.device_index)
     buckets = list(_buckets(tensors, _BUCKET_BYTES if kind in ("reduce", "broadcast") else -1))
     order = [position for bucket in buckets for position in bucket]
     inputs = [tensors[position].to(device).resolve_conj().resolve_neg() for position in order]
@@ -138,7 +138,7 @@ def _record(
 
 
 def _buckets(tensors: Sequence[Tensor], most_bytes: int) -> Iterator[list[int]]:
-    """Yields positions, each bucket's of one dtype. They depend on the types alone."""
+    """Groups the tensors' positions into buckets of one dtype. Equal types give equal buckets."""
     filling: dict[torch.dtype, tuple[list[int], int]] = {}
     for position, tensor in enumerate(tensors):
         bucket, size = filling.pop(tensor.dtype, ([], 0))

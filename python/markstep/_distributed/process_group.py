@@ -76,7 +76,7 @@ class ProcessGroupXla(_ProcessGroup):  # type: ignore[misc]
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None, timeout: Any = None) -> Any:
         if isinstance(inputs, Tensor):
             outputs, inputs = [outputs], [inputs]
-        return _deal_out(outputs, primitives.gather("all_gather", inputs, self._members))
+        return _unstack_into(outputs, primitives.gather("all_gather", inputs, self._members))
 
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Any:
         return self.all_gather_single_coalesced([output], [tensor])
@@ -91,7 +91,7 @@ class ProcessGroupXla(_ProcessGroup):  # type: ignore[misc]
             outputs, inputs = [outputs], [inputs]
         root = _root(opts, root)
         stacks = primitives.gather(f"gather to {self._members[root]}", inputs, self._members)
-        return _deal_out(outputs, stacks) if self.rank() == root else _done([])
+        return _unstack_into(outputs, stacks) if self.rank() == root else _done([])
 
     def scatter(
         self, outputs: Any, inputs: Any, opts: Any = None, timeout: Any = None, root: int = 0
@@ -102,8 +102,10 @@ class ProcessGroupXla(_ProcessGroup):  # type: ignore[misc]
         stacks = [each.expand(self.size(), *each.shape) for each in outputs]
         if self.rank() == root:
             stacks = [self._stacked(parts) for parts in inputs]
-        dealt = primitives.all_to_all(f"scatter from {self._members[root]}", stacks, self._members)
-        return _done(outputs, [stack[root] for stack in dealt])
+        received = primitives.all_to_all(
+            f"scatter from {self._members[root]}", stacks, self._members
+        )
+        return _done(outputs, [stack[root] for stack in received])
 
     def reduce_scatter(
         self, outputs: Any, inputs: Any, opts: Any = None, timeout: Any = None, op: Any = None
@@ -125,7 +127,7 @@ class ProcessGroupXla(_ProcessGroup):  # type: ignore[misc]
 
     def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
         stacks = primitives.all_to_all("all_to_all", [self._stacked(inputs)], self._members)
-        return _deal_out([outputs], stacks)
+        return _unstack_into([outputs], stacks)
 
     def all_to_all_single(
         self, output: Tensor, tensor: Tensor, output_sizes: Any, input_sizes: Any, opts: Any = None
@@ -209,5 +211,5 @@ def _fill(outputs: Sequence[Tensor], values: Sequence[Tensor]) -> Any:
     return _done(outputs, [value.reshape(output.shape) for output, value in pairs])
 
 
-def _deal_out(lists: Sequence[Sequence[Tensor]], stacks: Sequence[Tensor]) -> Any:
+def _unstack_into(lists: Sequence[Sequence[Tensor]], stacks: Sequence[Tensor]) -> Any:
     return _done(list(itertools.chain(*lists)), [part for stack in stacks for part in stack])

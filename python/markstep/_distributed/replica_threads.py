@@ -8,7 +8,7 @@ import torch
 from torch._C._distributed_c10d import HashStore
 
 from markstep._distributed import cpu_affinity, replicas
-from markstep._distributed.connection import Membership
+from markstep._distributed.connection import Connection
 from markstep._runtime import flush
 from markstep._runtime.eager_mode import eager_mode_context, is_eager_mode
 from markstep._runtime.native import engine
@@ -23,11 +23,11 @@ def run(
     """
     size = len(device_indices)
     store = HashStore()
-    memberships = [
-        Membership(n, size, each, lambda: store) for n, each in enumerate(device_indices)
+    connections = [
+        Connection(n, size, each, lambda: store) for n, each in enumerate(device_indices)
     ]
-    for membership in memberships:
-        membership.store()  # From now on it can tell the others why it failed.
+    for connection in connections:
+        connection.store()  # From now on it can tell the others why it failed.
     results: list[Any] = [None] * size
     errors: list[BaseException] = []
     all_threads, grad_enabled = torch.get_num_threads(), torch.is_grad_enabled()
@@ -42,16 +42,16 @@ def run(
             torch.set_grad_enabled(grad_enabled)
             with eager_mode_context(is_eager):
                 results[ordinal] = function(ordinal)
-            flush.drain([device_indices[ordinal]])
-            memberships[ordinal].leave("has already returned")
+            flush.flush_devices([device_indices[ordinal]])
+            connections[ordinal].leave("has already returned")
         except BaseException as error:
             errors.append(error)  # Before leaving, which makes the others raise too.
-            memberships[ordinal].fail(error)
+            connections[ordinal].fail(error)
             on_failure()
         finally:
             finished[ordinal].set()
 
-    with replicas.replicated(memberships):
+    with replicas.replicated(connections):
         started = 0
         try:
             for ordinal in range(size):
@@ -60,8 +60,8 @@ def run(
                 started += 1
             _wait_for_all(finished)
         except BaseException:
-            for membership in memberships:
-                membership.interrupt("was interrupted")
+            for connection in connections:
+                connection.interrupt("was interrupted")
             on_failure()
             _wait_for_all(finished[:started])
             raise

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from markstep._distributed import external_launch, safe_pickle
-from markstep._distributed.connection import Membership, Replica
+from markstep._distributed.connection import Connection, Replica
 from markstep._runtime.devices import DeviceLike, index_of
 from markstep._runtime.devices import devices as all_devices
 from markstep._runtime.native import engine
@@ -39,7 +39,7 @@ def current() -> Replica | None:
 
 
 def of_process() -> Replica | None:
-    return _whole_process[0] if _whole_process else external_launch.adopt_if_launched()
+    return _whole_process[0] if _whole_process else external_launch.detect_replica()
 
 
 def become(replica: Replica) -> None:
@@ -49,7 +49,7 @@ def become(replica: Replica) -> None:
 
 def ordinal() -> int:
     replica = current()
-    return replica.membership.rank if replica else 0
+    return replica.connection.rank if replica else 0
 
 
 def local_ordinal() -> int:
@@ -59,19 +59,19 @@ def local_ordinal() -> int:
 
 def world_size() -> int:
     replica = current()
-    return replica.membership.size if replica else 1
+    return replica.connection.size if replica else 1
 
 
 def process_index() -> int:
     """Returns this process's index among those that run replicas."""
     replica = of_process()
-    return replica.membership.rank if replica else 0
+    return replica.connection.rank if replica else 0
 
 
 def process_count() -> int:
     """Returns the number of processes that run replicas."""
     replica = of_process()
-    return replica.membership.size if replica else 1
+    return replica.connection.size if replica else 1
 
 
 def data_ordinal(default: int = 0) -> int:
@@ -92,7 +92,7 @@ def is_master_ordinal(local: bool = True) -> bool:
 def usable_devices() -> list[str]:
     """Returns the names of the devices that this process may train on."""
     replica = of_process()
-    if replica and replica.membership.is_started:
+    if replica and replica.connection.is_started:
         return ["xla:0"]  # Lightning copies all its state if it sees several.
     return [str(device) for device in all_devices()]
 
@@ -109,7 +109,7 @@ def _launcher_world_size() -> int:
 def collective_count(device_index: int) -> int:
     """How many collectives the device's replica has started."""
     replica = _by_device.get(device_index) or of_process()
-    return replica.membership.collective_count if replica else 0
+    return replica.connection.collective_count if replica else 0
 
 
 def for_collective() -> Replica | None:
@@ -117,8 +117,8 @@ def for_collective() -> Replica | None:
     replica = current()
     if replica is None and _opted_out and engine.default_device() in _opted_out:
         return None
-    reached = replica.membership.size if replica and replica.is_process else 1
-    if replica and not replica.is_process and (own := of_process()) and own.membership.size > 1:
+    reached = replica.connection.size if replica and replica.is_process else 1
+    if replica and not replica.is_process and (own := of_process()) and own.connection.size > 1:
         raise RuntimeError(_THREADS_IN_A_REPLICA)
     if (shards := _shard_count(1)) not in (1, reached):
         raise RuntimeError(
@@ -134,7 +134,7 @@ def for_collective() -> Replica | None:
 
 
 def exchange(purpose: str, value: Any) -> list[Any]:
-    """Returns every replica's value, by ordinal. `_payloads` says which values can travel."""
+    """Returns every replica's value, by ordinal. `safe_pickle` says which types may be sent."""
     payload, own_classes = safe_pickle.encode(value)
     payloads = exchange_bytes(purpose, payload)
     if len(payloads) == 1:
@@ -144,23 +144,23 @@ def exchange(purpose: str, value: Any) -> list[Any]:
 
 def exchange_bytes(purpose: str, payload: bytes) -> list[bytes]:
     replica = for_collective()
-    if replica is None or replica.membership.size == 1:
+    if replica is None or replica.connection.size == 1:
         return [payload]
-    group = replica.membership.group(purpose)
-    replica.membership.finish_collectives()
+    group = replica.connection.group(purpose)
+    replica.connection.finish_collectives()
     return group.share(purpose, payload)
 
 
 @contextmanager
-def replicated(memberships: Sequence[Membership]) -> Iterator[None]:
+def replicated(connections: Sequence[Connection]) -> Iterator[None]:
     """Makes each of their devices a replica."""
-    indices = tuple(each.device_index for each in memberships)
+    indices = tuple(each.device_index for each in connections)
     with _lock:
         if busy := _by_device.keys() & indices:
             raise RuntimeError(f"xla:{min(busy)} is already running a replica")
-        if (own := of_process()) and own.membership.is_connected:
+        if (own := of_process()) and own.connection.is_connected:
             raise RuntimeError(_THREADS_IN_A_REPLICA)
-        for each in memberships:
+        for each in connections:
             _by_device[each.device_index] = Replica(each, each.rank, each.size, 0, indices)
     try:
         yield

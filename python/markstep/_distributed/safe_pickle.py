@@ -1,7 +1,8 @@
 """Turns the Python values that replicas send each other into bytes, and back.
 
 A pickle can call any function that it names, and whoever reaches a replica's port can send one. So
-only types that hold plain data are rebuilt, and those that this process has vouched for.
+only types that hold plain data are rebuilt, and those that this process sends itself.
+`torch.serialization.add_safe_globals` allows more.
 """
 
 import argparse
@@ -31,7 +32,7 @@ _PLAIN_TYPES = (
 
 
 def encode(value: Any) -> tuple[bytes, list[type]]:
-    """Also returns the classes of the objects in `value`, which peers' values may then have too."""
+    """Pickles `value`. Also returns its objects' classes, which `decode` may then accept."""
     stream = io.BytesIO()
     pickler = _Pickler(stream)
     pickler.dump(value)

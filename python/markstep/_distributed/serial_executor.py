@@ -1,12 +1,12 @@
 """Lets the replicas on one host run a function one at a time."""
 
-import fcntl
 import itertools
 import multiprocessing
 import os
 from collections.abc import Callable
 from typing import TypeVar
 
+import filelock
 import torch
 
 from markstep._distributed import replicas
@@ -34,14 +34,15 @@ class MpSerialExecutor:
         if replica is None or replica.folder is None:
             with self._lock:
                 return fn()
-        # Unlike the lock above, a file's is given up when its holder is killed.
+        # Unlike the lock above, a file's lock is released when its holder is killed. We avoid
+        # `FileLock`, whose audit hook would slow every later step.
         path = replica.folder / f"markstep-{os.getuid()}-turn-{self._number}"
         descriptor = os.open(path, os.O_CREAT | os.O_RDONLY | os.O_NOFOLLOW, 0o600)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            filelock.lock_descriptor(descriptor)
             return fn()
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked worker may share the descriptor.
+            filelock.unlock_descriptor(descriptor)  # A forked worker may share the descriptor.
             os.close(descriptor)
 
 

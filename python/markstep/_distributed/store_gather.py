@@ -1,4 +1,8 @@
-"""Short notes between the replicas' Python threads. They go through the store, past the devices."""
+"""An all-gather of short strings through the job's store.
+
+A collective on the device gives its result only once the step has run. This one lets the replicas'
+Python threads agree on something while they are still recording the step.
+"""
 
 import collections
 import contextlib
@@ -7,37 +11,37 @@ import zlib
 from collections.abc import Sequence
 
 from markstep._distributed import replicas
-from markstep._distributed.connection import Membership
+from markstep._distributed.connection import Connection
 from markstep._support.polling import backoff
 
 # A replica may be a round ahead of a reader. Keys are reused, so that the store does not fill up.
 _SLOTS = 4
-_counts: weakref.WeakKeyDictionary[Membership, collections.Counter[str]] = (
+_counts: weakref.WeakKeyDictionary[Connection, collections.Counter[str]] = (
     weakref.WeakKeyDictionary()
 )
 
 
-class Round:
-    """The members' notes for one collective. Every member makes one, even if it posts nothing."""
+class StoreGather:
+    """One all-gather. Every member must make the object, even if it posts nothing."""
 
     def __init__(self, topic: str, members: Sequence[int], reuses_keys: bool) -> None:
         replica = replicas.current()
         assert replica is not None
-        self._membership, self._members = replica.membership, members
+        self._connection, self._members = replica.connection, members
         series = f"{topic}{zlib.crc32(repr(members).encode()):x}"
-        counts = _counts.setdefault(replica.membership, collections.Counter())
+        counts = _counts.setdefault(replica.connection, collections.Counter())
         counts[series] += 1
         self._number = counts[series]
         self._prefix = f"{series}/{self._number % _SLOTS if reuses_keys else self._number}/"
 
-    def post(self, note: str) -> None:
-        store = self._membership.store()
+    def post(self, text: str) -> None:
+        store = self._connection.store()
         with contextlib.suppress(RuntimeError):  # The collective will say who has gone.
-            store.set(f"{self._prefix}{self._membership.rank}", f"{self._number} {note}")
+            store.set(f"{self._prefix}{self._connection.rank}", f"{self._number} {text}")
 
     def read(self, seconds: float) -> list[str] | None:
-        """Returns all the notes, in no fixed order, or None if they cannot be had in that time."""
-        store, notes = self._membership.store(), []
+        """Returns every member's text, in no fixed order, or None if they do not arrive in time."""
+        store, texts = self._connection.store(), []
         awaited = [f"{self._prefix}{rank}" for rank in self._members]
         with contextlib.suppress(RuntimeError):
             for _ in backoff(seconds):
@@ -45,13 +49,13 @@ class Round:
                     continue
                 found, awaited = zip(awaited, store.multi_get(awaited), strict=True), []
                 for key, value in found:
-                    number, _space, note = value.decode().partition(" ")
+                    number, _space, text = value.decode().partition(" ")
                     if int(number) > self._number:
                         return None
                     if int(number) == self._number:
-                        notes.append(note)
+                        texts.append(text)
                     else:
                         awaited.append(key)
                 if not awaited:
-                    return notes
+                    return texts
         return None

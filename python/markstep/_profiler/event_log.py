@@ -28,14 +28,14 @@ _thread_names: dict[int, str] = {}
 def subscribe(listener: Listener) -> None:
     with _lock:
         if _listeners:
-            hand_out()
+            flush()
         else:
             engine.start_capture(MOST_BYTES)
         _listeners.append(listener)
 
 
 def unsubscribe(listener: Listener) -> None:
-    """Hands out the last events first."""
+    """Delivers the last events first."""
     with _lock:
         try:
             _deliver(*(engine.take_events if len(_listeners) > 1 else engine.stop_capture)())
@@ -43,14 +43,14 @@ def unsubscribe(listener: Listener) -> None:
             _listeners.remove(listener)
 
 
-def hand_out() -> None:
+def flush() -> None:
     """Empties the log into the listeners."""
     with _lock:
         _deliver(*engine.take_events())
 
 
 def keep_thread_name() -> None:
-    """For a thread that may end before its events are handed out."""
+    """For a thread that may end before its events are delivered."""
     if engine.is_capturing():
         _thread_names[threading.get_native_id()] = threading.current_thread().name
 

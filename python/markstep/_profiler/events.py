@@ -32,12 +32,12 @@ class Event(NamedTuple):
 
     @property
     def label(self) -> tuple[object, ...]:
-        """Equal for events with the same name and facts, which writers then encode only once."""
+        """Equal for events with the same name and attributes, which writers encode only once."""
         return self[:2] + self[5:-1]
 
-    def facts(self) -> dict[str, str | int]:
+    def attributes(self) -> dict[str, str | int]:
         """What a viewer shows beside the name. Most is the same in every step."""
-        facts: dict[str, str | int] = {
+        attributes: dict[str, str | int] = {
             "kind": self.kind,
             "scope": self.scope.removesuffix("/"),
             "source": self.source,
@@ -46,7 +46,7 @@ class Event(NamedTuple):
             "flops": int(self.flops),
             "bytes_accessed": int(self.bytes),
         }
-        return {name: value for name, value in facts.items() if value}
+        return {name: value for name, value in attributes.items() if value}
 
 
 @dataclass

@@ -33,7 +33,7 @@ class _Settings:
     most_frames: int = 0
     graph_file: str | None = None
     graph_format: str = "text"
-    keeps_places: bool = False
+    keeps_sources: bool = False
 
 
 def _read_settings() -> _Settings:
@@ -45,7 +45,7 @@ def _read_settings() -> _Settings:
         most_frames=environment.XLA_DEBUG_FRAMES.as_int(),
         graph_file=environment.GRAPH_FILE.get() or None,
         graph_format=environment.GRAPH_FORMAT.get(),
-        keeps_places=environment.IR_DEBUG.is_on() or environment.HLO_DEBUG.is_on(),
+        keeps_sources=environment.IR_DEBUG.is_on() or environment.HLO_DEBUG.is_on(),
     )
     if settings.graph_file and (name := settings.graph_format) not in ("text", "dot", "hlo"):
         raise ValueError(f"XLA_SAVE_TENSORS_FMT must be text, dot or hlo, not {name!r}")
@@ -61,7 +61,7 @@ class _Explainer:
         settings = self._settings = _read_settings()
         is_wanted = settings.level > 0 or settings.graph_file is not None
         engine.observe(self._observe if is_wanted else None, settings.graph_file is not None)
-        engine.keep_places(settings.keeps_places)
+        engine.keep_places(settings.keeps_sources)
 
     def before_step(self, _device_index: int) -> None:
         """Reads the variables again at the first step: many scripts set them after the imports."""

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from markstep._profiler.server import Server
 
 
-# What `start_trace` began, and the folder for it. There is at most one.
+# The capture that `start_trace` began, and the folder for it. There is at most one.
 _started: list[tuple[Capture, Path]] = []
 os.register_at_fork(after_in_child=_started.clear)
 

@@ -17,7 +17,10 @@ _MODEL_CODE = ("_bench", "_models", "_train")
 
 
 def skip_libraries() -> None:
-    """Only what stands between a model and its ops. A line of a model library is worth seeing."""
+    """Tells the engine to skip the frames of PyTorch, of markstep and of a few standard modules.
+
+    Other libraries are not skipped, since a line in a model library is worth seeing.
+    """
     own = [each for each in packages.MARKSTEP.glob("_*/") if each.name not in _MODEL_CODE]
     folders = [*torch.__path__, *logging.__path__, *own, packages.TORCH_XLA]
     modules = [str(module.__file__) for module in (contextlib, copy, pickle, threading)]

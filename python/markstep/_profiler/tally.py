@@ -6,7 +6,7 @@ from typing import Any
 
 from markstep._profiler.events import KERNEL_KINDS, READ_OP, Event, into_tracks
 
-# What a thread does, in the order of a split's numbers.
+# The categories of a thread's time. A split is a list with the nanoseconds of each.
 _RECORDING, _COMPILING, _RUNNING, _DATA, _OTHER = range(5)
 _PART_OF = {
     "record": _RECORDING,
@@ -146,7 +146,7 @@ class Tally:
             for event, depth in zip(track.events, track.depths, strict=True):
                 number = numbers.setdefault(event.label, len(labels))
                 if number == len(labels):
-                    labels.append({"name": event.name, **event.facts()})
+                    labels.append({"name": event.name, **event.attributes()})
                 rows.append([number, event.start - origin, event.duration, depth, event.memory])
             tracks.append({"name": track.name, "events": rows})
         is_cut = len(self._latest) == TIMELINE_EVENTS

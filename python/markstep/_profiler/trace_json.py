@@ -33,8 +33,10 @@ def _records(capture: Capture, number: int, track: Track) -> Iterator[str]:
     known: dict[tuple[object, ...], str] = {}
     for event in track.events:
         if (label := event.label) not in known:
-            facts = event.facts()
-            known[label] = _members(ph="X", **where, name=event.name, cat=event.kind, args=facts)
+            attributes = event.attributes()
+            known[label] = _members(
+                ph="X", **where, name=event.name, cat=event.kind, args=attributes
+            )
         start = f'"ts":{(event.start - capture.start) / 1e3:.3f}'
         yield f'{known[label]},{start},"dur":{event.duration / 1e3:.3f}'
         if event.memory:

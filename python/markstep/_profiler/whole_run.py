@@ -34,7 +34,7 @@ class WholeRun:
             return
         self._replica = (replicas.ordinal(), replicas.world_size())
         if time.monotonic() >= self._next_tally:
-            event_log.hand_out()
+            event_log.flush()
             self._next_tally = time.monotonic() + _SECONDS_BETWEEN_TALLIES
 
     def _begin(self) -> None:

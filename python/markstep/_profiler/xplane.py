@@ -25,7 +25,7 @@ def encode(capture: Capture, tracks: Sequence[Track]) -> bytes:
 
 
 class _Plane:
-    """Writes each name, and each set of facts that steps repeat, once."""
+    """Writes each name, and each set of attributes that steps repeat, once."""
 
     def __init__(self, message: Any) -> None:
         self.message = message
@@ -56,10 +56,10 @@ class _Plane:
             number = self._event_ids[key] = len(self._event_ids) + 1
             value = {"id": number, "name": event.name}
             entry = self.message.event_metadata.add(key=number, value=value)
-            self._add_stats(entry.value, event.facts())
+            self._add_stats(entry.value, event.attributes())
         return self._event_ids[key]
 
-    def _add_stats(self, owner: Any, facts: Mapping[str, str | int]) -> None:
-        for name, value in facts.items():
+    def _add_stats(self, owner: Any, attributes: Mapping[str, str | int]) -> None:
+        for name, value in attributes.items():
             field = "str_value" if isinstance(value, str) else "int64_value"
             owner.stats.add(metadata_id=self.stat_id(name), **{field: value})

@@ -1,4 +1,4 @@
-"""Drains the devices when the process exits, and makes a failure its exit status."""
+"""Flushes the devices when the process exits, and makes a failure its exit status."""
 
 import atexit
 import concurrent.futures.thread  # noqa: F401  Its exit hook must come before ours, to run after it.
@@ -13,7 +13,7 @@ from markstep._runtime import flush, step
 from markstep._runtime.closures import step_closures
 from markstep._runtime.native import engine
 
-# Among the finalizers of `multiprocessing`, whose queues close at 10 and are flushed at -5.
+# Priorities among the finalizers of `multiprocessing`. Its queues close at 10, and flush at -5.
 _BEFORE_QUEUES_CLOSE, _AFTER_QUEUES_FLUSH = 100, -100
 
 
@@ -28,26 +28,26 @@ class _Exit:
             threading._register_atexit(self._begin_shutdown)  # type: ignore[attr-defined]
         # A child of `multiprocessing` runs this as its target returns. Any other process runs it
         # after the program's own exit handlers, which may have left more work.
-        multiprocessing.util.Finalize(None, self._drain, exitpriority=_BEFORE_QUEUES_CLOSE)
+        multiprocessing.util.Finalize(None, self._flush, exitpriority=_BEFORE_QUEUES_CLOSE)
         multiprocessing.util.register_after_fork(self, _Exit._install_in_forked_process)
-        os.register_at_fork(after_in_child=self._note_fork)
+        os.register_at_fork(after_in_child=self._reset_after_fork)
 
     def _begin_shutdown(self) -> None:
-        """Closures that upload files need thread pools, which refuse work soon after this."""
+        """Flushes early: a closure may need a thread pool, and pools refuse work after this."""
         engine.park_daemon_threads_at_exit()
         # Handlers run last to first, so one that is added now runs before those that close the
         # files and writers which a last closure needs.
-        atexit.register(self._drain)
+        atexit.register(self._flush)
         if all(each.daemon or each is threading.main_thread() for each in threading.enumerate()):
-            self._drain()
+            self._flush()
         else:  # Another thread may be in the middle of a step.
             step_closures.wait_for_async()
 
     def _install_in_forked_process(self) -> None:
-        multiprocessing.util.Finalize(None, self._drain, exitpriority=_BEFORE_QUEUES_CLOSE)
+        multiprocessing.util.Finalize(None, self._flush, exitpriority=_BEFORE_QUEUES_CLOSE)
         multiprocessing.util.Finalize(None, self._exit_if_failed, exitpriority=_AFTER_QUEUES_FLUSH)
 
-    def _note_fork(self) -> None:
+    def _reset_after_fork(self) -> None:
         self._inherited_devices = set(engine.started_devices())
         self._inherited_exception = sys.exception()
         self._has_failed = False
@@ -57,14 +57,14 @@ class _Exit:
         started = set(engine.started_devices()) - self._inherited_devices
         return sorted({*started, *step.devices_with_steps(), *step_closures.device_indices()})
 
-    def _drain(self) -> None:
+    def _flush(self) -> None:
         if self._is_ending_by_exception() or engine.wait_was_interrupted():
-            flush.abandon()
+            flush.cancel()
         errors: list[BaseException]
         try:
-            errors = list(flush.failures_of_draining(self._own_devices()))
+            errors = list(flush.collect_failures(self._own_devices()))
         except BaseException as interruption:
-            flush.abandon()
+            flush.cancel()
             errors = [interruption]
         for error in errors:
             print("markstep: work that was left at exit has failed.", file=sys.stderr)
@@ -75,7 +75,7 @@ class _Exit:
             engine.fail_at_exit()
 
     def _exit_if_failed(self) -> None:
-        """A forked process is about to end in the same way, but with a status of 0."""
+        """`multiprocessing` would end a forked child with `os._exit` too, but with status 0."""
         if self._has_failed:
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(AttributeError, OSError, ValueError):
@@ -83,7 +83,7 @@ class _Exit:
             os._exit(1)
 
     def _is_ending_by_exception(self) -> bool:
-        """The step is then unfinished, and a closure might save half of an update."""
+        """After an uncaught exception the step is unfinished, and a closure might save it so."""
         in_flight = sys.exception()  # In a child of `multiprocessing`.
         if in_flight is not None and in_flight is not self._inherited_exception:
             return not isinstance(in_flight, SystemExit) or bool(in_flight.code)

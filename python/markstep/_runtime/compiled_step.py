@@ -1,4 +1,4 @@
-"""`torch_xla.compile`: a function or block as one step of its own."""
+"""`compile`, which makes a function or a block a step of its own."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -17,8 +17,8 @@ def hide_from_dynamo(function: Callable[..., Any], callees_too: bool) -> None:
 
 
 class LightDispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call, unused-ignore]
-    """Its handler must be given to `hide_from_dynamo`, since PyTorch does not guard it."""
+    """A dispatch mode that does not import Dynamo. Give its handler to `hide_from_dynamo`."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # Or the first op would import the whole of `torch.compile`.
+        return False  # With True, the first op would import all of `torch.compile`.

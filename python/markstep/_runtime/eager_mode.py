@@ -71,7 +71,11 @@ def eager_mode_context(enable: bool) -> Iterator[None]:
 
 @contextmanager
 def _beneath_other_modes() -> Iterator[None]:
-    """Leaving a mode pops the stack's top. Ours is switched at any time, so it stays lowest."""
+    """Lifts the user's dispatch modes off the stack for a while.
+
+    Leaving a mode pops the top of the stack. Eager mode may be turned on or off at any time, so it
+    must stay at the bottom.
+    """
     others = []
     while _is_users_mode(_get_current_dispatch_mode()):
         others.append(_pop_mode())

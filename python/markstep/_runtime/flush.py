@@ -1,4 +1,4 @@
-"""Finishes what a program leaves for later, so that no failure of it is missed."""
+"""Runs the work and the closures that a program leaves pending, so that no failure is missed."""
 
 from collections.abc import Iterable
 
@@ -9,37 +9,38 @@ from markstep._runtime.native import engine
 # A closure may add another, and one that always does must not keep the program from ending.
 _MOST_ROUNDS = 4
 
-_abandoned: list[bool] = []
+_cancelled: list[bool] = []
 
 
-def drain(device_indices: Iterable[int] | None = None) -> None:
+def flush_devices(device_indices: Iterable[int] | None = None) -> None:
     """Runs the devices' pending work and last closures, and waits. Raises the first failure."""
-    if errors := failures_of_draining(device_indices):
+    if errors := collect_failures(device_indices):
         for later in errors[1:]:
             errors[0].add_note(f"then raised {type(later).__name__}: {later}")
         raise errors[0]
 
 
-def abandon() -> None:
-    """From now on, draining only waits for the async closures that have been started."""
-    _abandoned[:] = [True]
+def cancel() -> None:
+    """From now on, a flush drops pending work, and only waits for async closures under way."""
+    _cancelled[:] = [True]
 
 
-def failures_of_draining(device_indices: Iterable[int] | None = None) -> list[Exception]:
+def collect_failures(device_indices: Iterable[int] | None = None) -> list[Exception]:
+    """Does what `flush_devices` does, but returns the failures and raises none."""
     if device_indices is None:
         device_indices = sorted({*engine.started_devices(), *step_closures.device_indices()})
     errors, default = [], engine.default_device()
     try:
         for index in device_indices:
             engine.set_default_device(index)
-            errors += _drain_device(index)
+            errors += _flush_device(index)
     finally:
         engine.set_default_device(default)
     return errors
 
 
-def _drain_device(index: int) -> list[Exception]:
-    if _abandoned:
+def _flush_device(index: int) -> list[Exception]:
+    if _cancelled:
         return step_closures.finish(index, runs_waiting=False)
     errors = _finish_work(index)
     for _ in range(_MOST_ROUNDS):

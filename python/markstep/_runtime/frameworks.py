@@ -26,7 +26,11 @@ def is_device_wanted() -> bool:
 
 
 def _lightning_was_told_to_use_it() -> bool:
-    """Lightning asks for the count while it reads a trainer's arguments, and passes none along."""
+    """Whether Lightning was asked for the device. We read its arguments from the call stack.
+
+    Lightning asks for the device count while it parses a trainer's arguments, and passes none of
+    them to us.
+    """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if frame.f_globals.get("__name__", "").endswith("connector"):

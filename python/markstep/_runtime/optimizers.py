@@ -5,7 +5,7 @@ from torch.optim import Optimizer
 
 
 def is_builtin(optimizer: Optimizer) -> bool:
-    """Whether it is one of PyTorch's own, whose ways we know. A subclass is not."""
+    """Whether it is one of PyTorch's own optimizers, whose behaviour we know. A subclass is not."""
     return type(optimizer).__module__.startswith("torch.optim.")
 
 

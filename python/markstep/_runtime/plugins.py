@@ -11,7 +11,7 @@ from markstep._support import environment
 
 
 def install() -> None:
-    """Must run before `PJRT_DEVICE` is given its default."""
+    """Tells the engine where to look for plugins. Call it before `PJRT_DEVICE` gets a default."""
     engine.set_package_folders([os.fsencode(folder) for folder in sys.path if folder])
     # Unlike `is_available`, this leaves CUDA uninitialised, so the process can still fork.
     if device_type() is None and torch.cuda.device_count() > 0:

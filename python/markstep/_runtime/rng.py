@@ -8,12 +8,12 @@ from markstep._runtime.native import engine
 
 # PyTorch's seeds may be negative or fill 64 bits, while a state must fit an int64 tensor.
 _STATE_MASK = 2**63 - 1
-# Between the seeds of neighbouring devices, as in bridge/random_stream.cpp.
+# The distance between the seeds of neighbouring devices. The engine's generators use the same.
 _SEED_STRIDE = 0x9E3779B97F4A7C15
 
 
 def seed_for_device(seed: int, index: int) -> int:
-    """The device's share of a seed for all, so that replicas on threads draw different noise."""
+    """Derives a device's seed from a common one, so that replicas draw different numbers."""
     return int(seed) + index * _SEED_STRIDE
 
 

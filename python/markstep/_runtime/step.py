@@ -25,7 +25,7 @@ os.register_at_fork(after_in_child=_with_steps.clear)
 def end_step(
     device_index: int, wait: bool = False, cause: sync_causes.Cause = sync_causes.USER
 ) -> None:
-    """Does all that a step end consists of, for one device."""
+    """Submits the device's pending work, and then runs its step closures."""
     _ended_by_trace.discard(device_index)
     submit_step(device_index, wait or environment.SYNC_WAIT.is_on(), cause)
     for hook in before_closures:
@@ -53,7 +53,7 @@ def devices_with_steps() -> set[int]:
 
 
 def end_traced_step() -> None:
-    """Ends the default device's step on behalf of its loader."""
+    """Ends the default device's step for a `StepTrace`. Its loader will not end it again."""
     index = engine.default_device()
     end_step(index, cause=sync_causes.STEP_TRACE)
     _ended_by_trace.add(index)
@@ -69,7 +69,7 @@ def end_step_unless_traced(device_index: int) -> bool:
 
 
 def submit_work_of(tensors: Iterable[torch.Tensor], wait: bool = False) -> None:
-    """Submits the pending work of the tensors' devices. This is no step end."""
+    """Submits the pending work of the tensors' devices, without ending their steps."""
     for index in indices_of(tensors):
         engine.submit(index)
         if wait:
@@ -78,7 +78,7 @@ def submit_work_of(tensors: Iterable[torch.Tensor], wait: bool = False) -> None:
 
 def finish_work_of(tensors: Iterable[torch.Tensor]) -> None:
     """Waits for the tensors' devices, so that a failed step raises before a save begins."""
-    # To an async closure, the pending work is half of a later step.
+    # An async closure must not submit: the pending work is a later step that is half recorded.
     if not step_closures.is_async_thread():
         submit_work_of(tensors, wait=True)
 

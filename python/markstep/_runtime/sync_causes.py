@@ -1,4 +1,4 @@
-"""Why the calling thread is submitting a graph, in PyTorch/XLA's words."""
+"""Why the calling thread is submitting a graph. `PT_XLA_DEBUG` prints these PyTorch/XLA texts."""
 
 import threading
 from typing import NamedTuple

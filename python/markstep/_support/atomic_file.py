@@ -6,7 +6,6 @@ Each writer has a temporary file of its own, so several hosts may save to one pa
 
 import contextlib
 import errno
-import fcntl
 import os
 import secrets
 import socket
@@ -15,6 +14,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+import filelock
 
 _SUFFIX = ".partial"
 _ACCESS_LIST = "system.posix_acl_access"
@@ -80,7 +81,7 @@ def _create_locked(folder: Path, prefix: str, mode: int) -> tuple[Path, int]:
         temporary = folder / f"{prefix}{secrets.token_hex(8)}{_SUFFIX}"
         descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         with contextlib.suppress(OSError):  # Some file systems have no locks.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            filelock.lock_descriptor(descriptor)
         # Another writer may have removed it just before it was locked.
         if temporary.exists():
             return temporary, descriptor
@@ -95,8 +96,8 @@ def _remove_abandoned(folder: Path, prefix: str) -> None:
         return
     for name in names:
         with contextlib.suppress(OSError), open(folder / name, "r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            (folder / name).unlink()
+            if filelock.lock_descriptor(file.fileno(), blocking=False):
+                (folder / name).unlink()
 
 
 def _copy_permissions(target: Path, old: os.stat_result, descriptor: int) -> None:

@@ -1,4 +1,4 @@
-"""Faults of an install that would otherwise show as an unknown symbol, or as a crash."""
+"""Detects a broken installation, which would otherwise show as an unknown symbol or a crash."""
 
 import importlib.machinery
 import importlib.metadata
@@ -6,9 +6,9 @@ import importlib.util
 from pathlib import Path
 
 
-def rival_version() -> str | None:
-    """That of PyTorch/XLA, if it is installed too."""
-    # On disk alone, since importing `torch_xla` adds a distribution of that name.
+def pytorch_xla_version() -> str | None:
+    """Returns the version of PyTorch/XLA, if it is installed too."""
+    # We search only the disk, because importing our `torch_xla` adds a distribution of that name.
     context = importlib.metadata.DistributionFinder.Context(name="torch_xla")
     return next(
         (each.version for each in importlib.machinery.PathFinder.find_distributions(context)), None
@@ -23,10 +23,10 @@ def built_for() -> str | None:
     return Path(spec.origin).resolve().with_name("torch_version.txt").read_text().strip()
 
 
-def require_sound(torch_version: str) -> None:
-    if rival := rival_version():
+def check_compatible(torch_version: str) -> None:
+    if other := pytorch_xla_version():
         raise ImportError(
-            f"PyTorch/XLA {rival} is installed beside markstep, and both provide torch_xla. "
+            f"PyTorch/XLA {other} is installed beside markstep, and both provide torch_xla. "
             "Run `pip uninstall torch_xla markstep`, and install the one that you want."
         )
     wanted = built_for()

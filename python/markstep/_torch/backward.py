@@ -36,8 +36,11 @@ def install() -> None:
 
 
 def _run_script(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """TorchScript's `autograd.grad` does not come through Python. It would fail for want of a
-    thread for the device, if autograd had started its threads before the device's first use."""
+    """Runs a TorchScript call with autograd's threads off.
+
+    TorchScript's `autograd.grad` does not come through Python. It would find no thread for the
+    device, if autograd had started its threads before the device's first use.
+    """
     if not engine.has_started() or not _may_reach_device(args):
         return original(*args, **kwargs)
     with torch.autograd.set_multithreading_enabled(False):

@@ -27,27 +27,27 @@ def _deep_copy(original: Callable[..., Tensor], tensor: Tensor, memo: dict[Any, 
     if id(tensor) in memo or has_torch_function_unary(tensor) or not has_device_storage(tensor):
         return original(tensor, memo)
     with torch.no_grad():
-        twin = tensor.new_empty(0)
+        clone = tensor.new_empty(0)
         # PyTorch refuses these, or gives them a storage of their own on the CPU too.
         if (
             not tensor.is_leaf
-            or type(twin) is not type(tensor)
+            or type(clone) is not type(tensor)
             or tensor.is_conj()
             or tensor.is_neg()
         ):
             return original(tensor, memo)
         storage = _copied_storage(tensor, memo)
-        twin.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
-    memo[id(tensor)] = twin.requires_grad_(tensor.requires_grad)
+        clone.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    memo[id(tensor)] = clone.requires_grad_(tensor.requires_grad)
     if tensor.grad is not None:
-        twin.grad = copy.deepcopy(tensor.grad, memo)
+        clone.grad = copy.deepcopy(tensor.grad, memo)
     # `object.__getstate__` gives the attributes, and with them any slots.
     state: Any = copy.deepcopy(object.__getstate__(tensor), memo)
     attributes, slots = state if isinstance(state, tuple) else (state, {})
-    vars(twin).update(attributes or {})
+    vars(clone).update(attributes or {})
     for name, value in slots.items():
-        setattr(twin, name, value)
-    return twin
+        setattr(clone, name, value)
+    return clone
 
 
 def _copied_storage(tensor: Tensor, memo: dict[Any, Any]) -> Any:

@@ -22,7 +22,7 @@ _starts = itertools.count()
 def install() -> None:
     wrap(importlib.import_module("torch.distributed.rendezvous"), "_create_c10d_store", _open_store)
     dist.Backend.register_backend("xla", _make_group, extended_api=True, devices=["xla"])
-    register_rendezvous_handler("xla", _meet)  # type: ignore[no-untyped-call, unused-ignore]
+    register_rendezvous_handler("xla", _rendezvous)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def _make_group(options: Any, _: Any) -> ProcessGroupXla:
@@ -31,25 +31,27 @@ def _make_group(options: Any, _: Any) -> ProcessGroupXla:
     if not options.global_ranks_in_group:
         wanted = options.group_rank, options.group_size
         if replica is None and options.group_size > 1:
-            replica = external_launch.adopt_store(options.store, *wanted)
+            replica = external_launch.replica_from_store(options.store, *wanted)
         if wanted != (replicas.ordinal(), replicas.world_size()):
             raise ValueError(
                 f"the xla back end was given rank {wanted[0]} of {wanted[1]}, "
                 f"but this is replica {replicas.ordinal()} of {replicas.world_size()}"
             )
         if replica and options.timeout != dist.default_pg_timeout:  # type: ignore[attr-defined, unused-ignore]
-            replica.membership.set_timeout(options.timeout)
+            replica.connection.set_timeout(options.timeout)
         if replica and options.group_size > 1:
-            replica.membership.group("init_process_group")
+            replica.connection.group("init_process_group")
     return ProcessGroupXla(members)
 
 
-def _meet(url: str, timeout: timedelta | None = None, **_: Any) -> Iterator[tuple[Any, int, int]]:
+def _rendezvous(
+    url: str, timeout: timedelta | None = None, **_: Any
+) -> Iterator[tuple[Any, int, int]]:
     replica = replicas.for_collective()
     if replica is None:
         yield HashStore(), 0, 1
     elif replica.is_process:
-        own = replica.membership
+        own = replica.connection
         yield PrefixStore(f"c10d/{next(_starts)}", own.store()), own.rank, own.size
     else:
         raise RuntimeError(

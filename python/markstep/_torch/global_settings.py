@@ -17,7 +17,7 @@ _C: Any = torch._C
 
 def install() -> None:
     """Wraps the private setters, which all the public ways to change a setting end in."""
-    # Only ops that fall back on PyTorch's kernels read these, and those are all fallible.
+    # Only ops that fall back on PyTorch's kernels read these, and `finish_checks` runs them all.
     for_fallbacks: dict[str, Callable[..., bool]] = {
         "_set_default_dtype": lambda dtype: dtype is torch.get_default_dtype(),
         "_set_default_tensor_type": lambda _kind: False,
@@ -29,8 +29,8 @@ def install() -> None:
             "_get_cpu_allow_fp16_reduced_precision_reduction"
         ),
     }
-    # The products that the engine hands to MKL and oneDNN read these too.
-    for_products: dict[str, Callable[..., bool]] = {
+    # The matmuls and convolutions that the engine hands to MKL and oneDNN read these too.
+    for_matmuls: dict[str, Callable[..., bool]] = {
         "_set_mkldnn_enabled": _equals("_get_mkldnn_enabled"),
         "_set_mkldnn_deterministic": _equals("_get_mkldnn_deterministic"),
         "_set_onednn_allow_tf32": _equals("_get_onednn_allow_tf32"),
@@ -40,7 +40,7 @@ def install() -> None:
     }
     for setter, is_current in for_fallbacks.items():
         _run_before_change(setter, is_current, engine.finish_checks)
-    for setter, is_current in for_products.items():
+    for setter, is_current in for_matmuls.items():
         _run_before_change(setter, is_current, engine.finish)
 
 

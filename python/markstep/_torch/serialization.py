@@ -33,7 +33,7 @@ class _Save:
     devices: set[int] = field(default_factory=set)
     failure: Exception | None = None
 
-    def note(self, storage: UntypedStorage) -> None:
+    def record(self, storage: UntypedStorage) -> None:
         index = storage.device.index
         must_wait = index not in self.devices
         self.devices.add(index)
@@ -68,7 +68,7 @@ def _tag_storage(storage: Any) -> str | None:
     if not is_on_device(storage):
         return None
     if _thread.save:
-        _thread.save.note(storage)
+        _thread.save.record(storage)
     return str(storage.device)
 
 
@@ -79,8 +79,11 @@ def _restore_storage(storage: Any, location: str) -> UntypedStorage | None:
 
 
 def _locate_tensor(original: Callable[..., Any], device: Any) -> Any:
-    """PyTorch/XLA's files name a device for each tensor, and then PyTorch refuses a function as
-    `map_location`. We see where the function puts an empty storage."""
+    """Lets `map_location` be a function when a file from PyTorch/XLA is loaded.
+
+    Those files name a device for each tensor, and PyTorch then refuses a function. We call the
+    function on an empty storage, and use the device that it chooses.
+    """
     map_location: Any = serialization._serialization_tls.map_location
     if not callable(map_location) or torch.device(device).type != "xla":
         return original(device)
@@ -139,8 +142,10 @@ def _archive_opened_last(open_archive: Callable[[], Any]) -> Iterator["_Deferred
 
 
 class _DeferredArchive:
-    """Holds records back until `flush`, if any storage is the device's. That is known by the first
-    record, which is the pickle."""
+    """An archive writer that holds its records back until `flush`, if any storage is the device's.
+
+    The first record is the pickle, so by then every storage has been seen.
+    """
 
     def __init__(self, open_archive: Callable[[], Any], save: _Save) -> None:
         self._open_archive = open_archive

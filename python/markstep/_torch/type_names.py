@@ -13,7 +13,10 @@ _original: Any = torch._C.TensorBase.type
 
 
 class _TypeMethod:
-    """Looked up on the class, it stays PyTorch's method, by which `__torch_function__` knows it."""
+    """A descriptor that gives our method on a tensor, and PyTorch's on the class.
+
+    `__torch_function__` overrides compare against the latter.
+    """
 
     def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Any:
         return _original if tensor is None else _type.__get__(tensor)

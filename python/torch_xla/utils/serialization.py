@@ -46,23 +46,23 @@ def save(
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Returns what `save` wrote, on the CPU. It loads with `weights_only=True`."""
-    # For good: the end of a `safe_globals` block would take it from loads on other threads.
+    # We allow it permanently: leaving a `safe_globals` block would break loads on other threads.
     torch.serialization.add_safe_globals([TensorReference])
     while True:
         with open(path, "rb") as file:
-            outline = torch.load(file, weights_only=True)
+            index = torch.load(file, weights_only=True)
             try:
-                return _with_tensors(outline, path)
+                return _with_tensors(index, path)
             except (OSError, tensor_folder.ReplacedError):
                 # We start again if another process has saved meanwhile.
                 if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
                     raise
 
 
-def _with_tensors(outline: Any, path: str | os.PathLike[str]) -> Any:
+def _with_tensors(index: Any, path: str | os.PathLike[str]) -> Any:
     return nested.map_selected(
         lambda value: isinstance(value, TensorReference),
         lambda each: tensor_folder.read_tensor(path, each.tid, each.save_id, each.digest),
-        outline,
+        index,
         keep_tuples=True,
     )

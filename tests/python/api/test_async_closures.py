@@ -27,7 +27,7 @@ def catch_up():
 
     def run():
         gate.set()
-        flush.drain()
+        flush.flush_devices()
 
     yield run
     run()

@@ -64,13 +64,13 @@ def test_another_pytorch_is_named():
     with pytest.raises(
         ImportError, match=r"built for PyTorch 2\.\d+.*but this is 2\.1\.0.*pip install"
     ):
-        installation.require_sound("2.1.0")
+        installation.check_compatible("2.1.0")
 
 
 def test_pytorch_xla_beside_us_is_named(tmp_path, monkeypatch):
-    installation.require_sound(torch.__version__)
+    installation.check_compatible(torch.__version__)
     (tmp_path / "torch_xla-2.8.0.dist-info").mkdir()
     (tmp_path / "torch_xla-2.8.0.dist-info/METADATA").write_text("Name: torch_xla\nVersion: 2.8.0")
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(ImportError, match=r"PyTorch/XLA 2\.8\.0 is installed beside markstep"):
-        installation.require_sound(torch.__version__)
+        installation.check_compatible(torch.__version__)

@@ -89,7 +89,7 @@ def test_full_disk_leaves_the_old_files_and_no_others(tmp_path, save, load):
 @ours
 def test_save_that_stops_at_any_call_leaves_one_whole_checkpoint(monkeypatch, tmp_path, save, load):
     """From the failed call on, all others fail too, as if the process had been killed."""
-    monkeypatch.setattr(tensor_folder, "_LONGEST_TURN_SECONDS", 0)
+    monkeypatch.setattr(tensor_folder, "_LOCK_TIMEOUT_SECONDS", 0)
     path = tmp_path / "run.pt"
     save(state_of(0), path)
     names, seen = sorted(tmp_path.rglob("*")), []

@@ -4,7 +4,7 @@ import pytest
 
 from markstep._bench import workloads
 from markstep._bench.comparison import Outcome
-from markstep._bench.protocol import Compilation, Engine, Ready, Turn
+from markstep._bench.protocol import Compilation, Engine, Measurement, Ready
 from markstep._cli import main
 from markstep._cli.bench import format_report
 from markstep._models import vision
@@ -20,7 +20,7 @@ def test_image_model_runs_on_three_engines(capsys):
     assert title.startswith("mnist: input 4x1x28x28, SGD")
     assert [row.split("  ")[0] for row in rows] == ["markstep", "eager", "eager channels-last"]
     assert compiles.startswith("markstep compile time")
-    assert "fastest peer" in verdict
+    assert "fastest baseline" in verdict
 
 
 def test_kernel_table_names_each_kernel_with_its_shapes():
@@ -71,10 +71,10 @@ def test_bad_workload(name, image_size, cause):
         workloads.build(name, None, image_size)
 
 
-def test_report_compares_medians_with_the_fastest_peer():
+def test_report_compares_medians_with_the_fastest_baseline():
     def outcome(*seconds):
-        turns = [Turn(value, Compilation(2, 0.0125, "avx2")) for value in seconds]
-        return Outcome(Ready((8, 64), "SGD", 2, [0.5, 0.25]), turns)
+        measurements = [Measurement(value, Compilation(2, 0.0125, "avx2")) for value in seconds]
+        return Outcome(Ready((8, 64), "SGD", 2, [0.5, 0.25]), measurements)
 
     outcomes = {
         Engine.EAGER: outcome(0.006, 0.006, 0.006),
@@ -83,10 +83,10 @@ def test_report_compares_medians_with_the_fastest_peer():
     }
     assert format_report("mlp", outcomes).splitlines() == [
         "mlp: input 8x64, SGD, float32; threads: 2; kernels: avx2",
-        "engine                 median ms     best ms  first steps s  time ratio",
-        "markstep                   2.000       1.000           0.75       1.00x",
-        "eager                      6.000       6.000           0.75       3.00x",
-        "torch.compile              3.000       3.000           0.75       1.50x",
+        "engine         median ms  best ms  first steps s  time ratio",
+        "markstep           2.000    1.000           0.75       1.00x",
+        "eager              6.000    6.000           0.75       3.00x",
+        "torch.compile      3.000    3.000           0.75       1.50x",
         "markstep compile time: 12.5 ms in all; graphs compiled: 2",
-        "markstep runs at 1.50x the speed of torch.compile, its fastest peer",
+        "markstep runs at 1.50x the speed of torch.compile, the fastest baseline",
     ]

@@ -360,9 +360,9 @@ def one_host_that_goes_by_its_name_listens_on_loopback(rank, port):
 @case(2, launcher=own_launcher)
 def a_rank_that_misses_the_roll_call_still_joins(rank, port):
     name_this_host(rank, port)
-    colocation._PATIENCE_SECONDS = 0
+    colocation._TIMEOUT_SECONDS = 0
     if rank == 0:
-        colocation._is_held = lambda name: False
+        colocation._is_bound = lambda name: False
     dist.init_process_group("xla")
     assert ("127.0.0.9" in listening_addresses()) == (rank == 0)
     dist.barrier()
@@ -370,7 +370,7 @@ def a_rank_that_misses_the_roll_call_still_joins(rank, port):
 
 @case(2)
 def an_unused_parameter_leaves_the_step_one_program(rank):
-    gradient_reduction._PATIENCE_SECONDS = 60
+    gradient_reduction._STORE_TIMEOUT_SECONDS = 60
     used, unused = (torch.ones(2).to("xla").requires_grad_() for _ in range(2))
     optimizer = torch.optim.SGD([used, unused], 0.5)
     torch_xla.sync(wait=True)

@@ -237,7 +237,7 @@ def layer_of(ordinal):
 
 
 def test_parameter_that_no_replica_uses_does_not_cut_the_step(monkeypatch):
-    monkeypatch.setattr(gradient_reduction, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(gradient_reduction, "_STORE_TIMEOUT_SECONDS", 60)
 
     def train(ordinal, _):
         used, rare, unused = (layer_of(ordinal) for _ in range(3))

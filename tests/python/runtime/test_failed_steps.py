@@ -171,7 +171,7 @@ def test_an_optimizer_that_its_parameter_refers_to_is_freed(device):
     weight = nn.Parameter(torch.ones(2).to(device))
     weight.optimizer, weight.grad = torch.optim.Adam([weight]), torch.ones(2).to(device)
     weight.optimizer.step()
-    assert b"torch_xla" not in pickle.dumps(vars(weight.optimizer)["_xla_journal"])
+    assert b"markstep" not in pickle.dumps(vars(weight.optimizer)["_xla_undo_log"])
     reference = weakref.ref(weight)
     del weight
     gc.collect()
@@ -188,7 +188,7 @@ def test_closures_from_after_the_failure_are_dropped(device, run_async):
         rows.cpu()
     xm.add_step_closure(ran.append, ("next step",), run_async)
     torch_xla.sync()
-    flush.drain()
+    flush.flush_devices()
     assert ran == ["before", "next step"]
 
 
@@ -212,7 +212,7 @@ def test_an_async_closure_leaves_a_later_failure_to_the_loop(device, read):
     has_read.wait()
     with pytest.raises(IndexError):
         torch_xla.sync(wait=True)
-    flush.drain()
+    flush.flush_devices()
     assert got == [12]
 
 

@@ -12,11 +12,14 @@ from pathlib import Path
 import markstep
 from markstep._support import environment, installation, packages
 from markstep._support.errors import CommandError
+from markstep._support.text import format_table
 
 SUMMARY = "Check the installation: versions, CPU, devices and a short self-test."
 
+_Row = tuple[str, str]
+
 _SELF_TEST_SECONDS = 120
-_SWITCH_PREFIXES = ("MARKSTEP_", "XLA_", "PT_XLA_", "PJRT_", "CPU_NUM_DEVICES", "OMP_NUM_THREADS")
+_VARIABLE_PREFIXES = ("MARKSTEP_", "XLA_", "PT_XLA_", "PJRT_", "CPU_NUM_DEVICES", "OMP_NUM_THREADS")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -24,26 +27,28 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    _print_row("markstep", markstep.__version__)
-    _print_row("Python", f"{platform.python_version()} on {platform.platform(terse=True)}")
-    for package in ("torch", "numpy", "grpcio", "protobuf"):
-        _print_row(package, _version(package) or "not installed")
-    _print_row("built for", f"torch {installation.built_for() or 'unknown'}")
-    _print_row("CPU", _cpu_name())
-    _print_row("cores", f"{len(os.sched_getaffinity(0))} usable, of {os.cpu_count()}")
-    switches = [f"{k}={v}" for k, v in environment.with_prefixes(*_SWITCH_PREFIXES).items()]
-    _print_row("switches", " ".join(switches) or "none set")
-    problems = list(_conflicts())
-    _print_row("torch_xla", "in conflict" if problems else "markstep's, and no other")
-    problems += _self_test()
-    for problem in problems:
-        _print_row("PROBLEM", problem)
+    rows, problems = list(_installation_rows()), list(_conflicts())
+    rows.append(("torch_xla", "in conflict" if problems else "markstep's, and no other"))
+    try:
+        found, problem = _self_test()
+        rows += found
+        problems += [problem] if problem else []
+    finally:  # Ctrl-C during the self-test still shows the rest.
+        print(format_table([*rows, *(("PROBLEM", each) for each in problems)], "<<"))
     if problems:
         raise CommandError(f"found {len(problems)} problem{'s' * (len(problems) > 1)}")
 
 
-def _print_row(name: str, value: str) -> None:
-    print(f"{name:<17}{value}", flush=True)
+def _installation_rows() -> Iterator[_Row]:
+    yield "markstep", markstep.__version__
+    yield "Python", f"{platform.python_version()} on {platform.platform(terse=True)}"
+    for package in ("torch", "numpy", "grpcio", "protobuf"):
+        yield package, _version(package) or "not installed"
+    yield "built for", f"torch {installation.built_for() or 'unknown'}"
+    yield "CPU", _cpu_name()
+    yield "cores", f"{len(os.sched_getaffinity(0))} usable, of {os.cpu_count()}"
+    variables = environment.with_prefixes(*_VARIABLE_PREFIXES)
+    yield "switches", " ".join(f"{k}={v}" for k, v in variables.items()) or "none set"
 
 
 def _version(package: str) -> str | None:
@@ -61,7 +66,7 @@ def _cpu_name() -> str:
 
 
 def _conflicts() -> Iterator[str]:
-    if version := installation.rival_version():
+    if version := installation.pytorch_xla_version():
         yield (
             f"PyTorch/XLA {version} is installed, and its files go where markstep's do: "
             "run `pip uninstall torch_xla markstep`, and install the one that you want"
@@ -74,8 +79,11 @@ def _conflicts() -> Iterator[str]:
         yield f"`import torch_xla` finds {spec.origin}, and not markstep's in {ours}"
 
 
-def _self_test() -> Iterator[str]:
-    """In a process of its own, as an engine built for another PyTorch or CPU may crash."""
+def _self_test() -> tuple[list[_Row], str | None]:
+    """Returns the self-test's rows, and its problem if it had one.
+
+    It runs in a process of its own, as an engine built for another PyTorch or CPU may crash.
+    """
     command = [sys.executable, "-P", "-m", "markstep._cli.doctor.self_test"]
     try:
         done = subprocess.run(
@@ -87,13 +95,12 @@ def _self_test() -> Iterator[str]:
             check=False,
         )
     except subprocess.TimeoutExpired:
-        yield f"the self-test did not end within {_SELF_TEST_SECONDS} s"
-        return
-    for name, tab, value in (line.partition("\t") for line in done.stdout.splitlines()):
-        if tab:
-            _print_row(name, value)
+        return [], f"the self-test did not end within {_SELF_TEST_SECONDS} s"
+    lines = (line.partition("\t") for line in done.stdout.splitlines())
+    rows = [(name, value) for name, tab, value in lines if tab]
     if done.returncode < 0:
-        yield f"the self-test was ended by signal {-done.returncode}"
-    elif done.returncode > 0:
-        last_words = done.stderr.strip().rpartition("\n")[2]
-        yield f"the self-test failed: {last_words}"
+        return rows, f"the self-test was ended by signal {-done.returncode}"
+    if done.returncode > 0:
+        last_line = done.stderr.strip().rpartition("\n")[2]
+        return rows, f"the self-test failed: {last_line}"
+    return rows, None

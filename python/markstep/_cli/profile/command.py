@@ -10,10 +10,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from markstep._cli.profile import page, summary
+from markstep._cli.profile import summary
 from markstep._cli.profile.findings import Findings
 from markstep._support import environment
-from markstep._support.atomic_file import atomic_write
 from markstep._support.errors import CommandError
 
 SUMMARY = "Run a training script, and show where its steps' time goes."
@@ -57,7 +56,7 @@ def run(flags: argparse.Namespace) -> None:
 
 
 def _require_writable(out: Path, script: Path) -> None:
-    """Before the script runs, which may take hours."""
+    """Checks the page's path before the script runs, which may take hours."""
     if out.is_dir():
         raise CommandError(f"cannot write {out}: it is a folder")
     if out.exists() and out.samefile(script):
@@ -70,7 +69,7 @@ def _require_writable(out: Path, script: Path) -> None:
 
 
 def _run_script(words: list[str], folder: str) -> int:
-    """In a process of its own, so that it finds everything as it would without us."""
+    """Runs the script in a process of its own, as `python` would, and returns its exit status."""
     variables = environment.for_child(environment.PROFILE_FOLDER, folder)
     with subprocess.Popen([sys.executable, "--", *words], env=variables) as process:
         # A terminal sends Ctrl-C to the script too, which then ends and leaves its report.
@@ -91,6 +90,10 @@ def _first_replica(reports: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _show(findings: Findings, out: Path) -> None:
+    # These load Jinja2 and filelock, which `markstep --help` should not wait for.
+    from markstep._cli.profile import page
+    from markstep._support.atomic_file import atomic_write
+
     text = summary.render(findings)
     try:
         with atomic_write(out) as file:

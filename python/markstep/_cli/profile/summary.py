@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from markstep._cli.profile.findings import PARTS, Findings, format_time
+from markstep._support.text import format_table, printable
 
 _MOST_ROWS = 5
 _WIDEST_CELL = 70
 
 
 def render(findings: Findings) -> str:
-    lines = ["", f"Profile of {_printable(findings.script)}", "; ".join(findings.facts()), ""]
+    lines = ["", f"Profile of {printable(findings.script)}", "; ".join(findings.facts()), ""]
     splits = findings.splits()
     rows = [(*splits, "")]
     for index, part in enumerate(PARTS):
@@ -33,21 +34,13 @@ def _share(nanoseconds: float, total: float) -> str:
     return f"{format_time(nanoseconds)} {nanoseconds / max(total, 1):4.0%}"
 
 
-def _printable(text: str) -> str:
-    """A scope's name must not reach the terminal as a command."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def _cell(text: str) -> str:
-    """A long one loses its middle, since a path ends with its line number."""
-    text, half = _printable(text), _WIDEST_CELL // 2
+    """Shortens a long cell in the middle, since a path ends with its line number."""
+    text, half = printable(text), _WIDEST_CELL // 2
     return text if len(text) <= _WIDEST_CELL else f"{text[: half - 3]}...{text[-half:]}"
 
 
 def _aligned(rows: Sequence[Sequence[str]], number_count: int) -> list[str]:
-    columns = []
-    for index, column in enumerate(zip(*rows, strict=True)):
-        cells = [_cell(text) for text in column]
-        pad = str.rjust if index < number_count else str.ljust
-        columns.append([pad(cell, max(map(len, cells))) for cell in cells])
-    return [f"  {'  '.join(row)}".rstrip() for row in zip(*columns, strict=True)]
+    alignment = (">" * number_count).ljust(len(rows[0]), "<")
+    table = format_table(([_cell(text) for text in row] for row in rows), alignment)
+    return [f"  {line}" for line in table.splitlines()]

@@ -13,7 +13,7 @@ from markstep._runtime.native import engine
 # Waiting closures keep their tensors alive, so slow ones must hold the training loop back.
 _MOST_WAITING = 100
 _MOST_HELD_BYTES = 256 << 20
-_FEW_BYTES = _MOST_HELD_BYTES // _MOST_WAITING
+_SMALL_TASK_BYTES = _MOST_HELD_BYTES // _MOST_WAITING
 # Beyond this much of the host's tensors, waiting for the closure is cheaper than copying them.
 _MOST_COPIED_BYTES = 64 << 20
 
@@ -21,7 +21,7 @@ _MOST_COPIED_BYTES = 64 << 20
 class _Task(NamedTuple):
     call: Callable[[], object]
     snapshot: Snapshot | None
-    place: "engine.Update | None"
+    marker: "engine.Update | None"
 
     @property
     def held_bytes(self) -> int:
@@ -29,7 +29,7 @@ class _Task(NamedTuple):
 
 
 class AsyncRunner:
-    """Its thread starts on first use. `_drain` waits for it at exit."""
+    """A queue of closures, whose thread starts on first use. The flush at exit waits for it."""
 
     def __init__(self, device_index: int) -> None:
         self.errors: deque[BaseException] = deque()
@@ -42,18 +42,19 @@ class AsyncRunner:
     def is_current_thread(self) -> bool:
         return self._thread is threading.current_thread()
 
-    def submit(self, call: Callable[[], object], place: "engine.Update | None" = None) -> None:
-        """Where a snapshot would cost too much, this returns only once the call has run.
+    def submit(self, call: Callable[[], object], marker: "engine.Update | None" = None) -> None:
+        """Queues `call`, with a snapshot of the tensors that it can reach.
 
-        The call is dropped if its step fails before `place`.
+        If the snapshot would cost too much, this waits until the call has run. The call is dropped
+        if its step fails before `marker`.
         """
         tensors = reachable_tensors.tensors_of(call)
         snapshot = Snapshot(tensors, self._snapshots) if tensors else None
         if tensors is None or (snapshot and snapshot.copied_bytes > _MOST_COPIED_BYTES):
-            self._enqueue(_Task(call, None, place))
+            self._enqueue(_Task(call, None, marker))
             self.wait()
         else:
-            self._enqueue(_Task(call, snapshot, place))
+            self._enqueue(_Task(call, snapshot, marker))
 
     def wait(self) -> None:
         """Returns once all that was submitted has run."""
@@ -74,9 +75,9 @@ class AsyncRunner:
     def _has_room_for(self, task: _Task) -> bool:
         if len(self._tasks) >= _MOST_WAITING:
             return False
-        if task.held_bytes <= _FEW_BYTES:
+        if task.held_bytes <= _SMALL_TASK_BYTES:
             return True
-        large = sum(each.held_bytes for each in self._tasks if each.held_bytes > _FEW_BYTES)
+        large = sum(each.held_bytes for each in self._tasks if each.held_bytes > _SMALL_TASK_BYTES)
         return large == 0 or large + task.held_bytes <= _MOST_HELD_BYTES
 
     def _has_thread(self) -> bool:
@@ -101,9 +102,9 @@ class AsyncRunner:
     def _run(self, task: _Task) -> None:
         try:
             with task.snapshot.reading() if task.snapshot else contextlib.nullcontext():
-                if task.place:
-                    task.place.wait_for_checks()
-                if not (task.place and task.place.is_undone()):
+                if task.marker:
+                    task.marker.wait_for_checks()
+                if not (task.marker and task.marker.is_undone()):
                     task.call()
         except BaseException as error:
             self.errors.append(error)

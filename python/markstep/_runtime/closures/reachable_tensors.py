@@ -11,9 +11,9 @@ import torch
 
 from markstep._support import packages
 
-# Several times what a large model and its optimizer consist of.
+# The search gives up after this many objects. A large model and its optimizer have far fewer.
 _MOST_OBJECTS = 30_000
-# The garbage collector tells numbers and strings apart far faster than we visit an object.
+# Skipping a number or a string is cheap, so this many of them count as one object.
 _ATOMS_PER_OBJECT = 32
 
 _LIBRARY_FOLDERS = tuple(

@@ -27,8 +27,8 @@ _GRADIENT_WRITERS = (_grad.__set__, Tensor.backward, torch.autograd.backward)
 
 
 class Snapshot:
-    def __init__(self, tensors: Iterable[Tensor], peers: set["Snapshot"]) -> None:
-        """`peers` are the snapshots that the same thread has yet to read from."""
+    def __init__(self, tensors: Iterable[Tensor], queued: set["Snapshot"]) -> None:
+        """`queued` holds the snapshots that the same thread has yet to read from."""
         with torch._C.DisableTorchFunction():
             plain = [x for x in tensors if has_own_storage(x) and not x.is_meta]
             self._live = {x.untyped_storage() for x in plain}
@@ -36,13 +36,13 @@ class Snapshot:
             self._gradients = {id(x): (x, x.grad) for x in plain if x.is_leaf and x.requires_grad}
         self._frozen: dict[UntypedStorage, UntypedStorage] = {}
         self._written: set[UntypedStorage] = set()
-        self._peers = peers
+        self._queued = queued
         self.total_bytes = sum(storage.nbytes() for storage in self._live)
         self.copied_bytes = sum(x.nbytes() for x in self._live if not is_on_device(x))
 
     def take(self) -> None:
-        """The device's storages are not copied, but their buffers are kept from being reused."""
-        self._peers.add(self)
+        """Copies the host's storages. For the device's, it only keeps their buffers from reuse."""
+        self._queued.add(self)
         self._frozen = {storage: _freeze(storage) for storage in self._live}
 
     @contextmanager
@@ -52,10 +52,10 @@ class Snapshot:
             with _RawReads(self), _pushed(_Ops(self)):
                 yield
         finally:
-            self._peers.discard(self)
+            self._queued.discard(self)
 
     def on_old_storage(self, value: Any) -> Any:
-        """Sees past an update such as `weight.data = weight.data - step`, made by the loop."""
+        """Returns the tensor on its old storage, if the loop has since assigned to its `data`."""
         if (known := self._aliases.get(id(value))) is None:
             return value
         with torch._C.DisableTorchFunction():
@@ -83,23 +83,23 @@ class Snapshot:
     def gradient(self, tensor: Tensor) -> Tensor | None:
         return self._gradients.get(id(tensor), (tensor, tensor.grad))[1]
 
-    def note_write(self, value: Any) -> None:
-        """What the reading thread writes itself, it must see from now on."""
+    def record_write(self, value: Any) -> None:
+        """Makes the reading thread see its own write to `value`, in this closure and later ones."""
         if isinstance(value, Tensor) and has_own_storage(value):
             with torch._C.DisableTorchFunction():
                 storage = value.untyped_storage()
-            for peer in self._peers.copy():
-                if storage in peer._live:
-                    peer._written.add(storage)
-            self.note_new_storage(value)
+            for snapshot in self._queued.copy():
+                if storage in snapshot._live:
+                    snapshot._written.add(storage)
+            self.record_new_storage(value)
 
-    def note_new_storage(self, value: Any) -> None:
-        for peer in self._peers.copy():
-            peer._aliases.pop(id(value), None)
+    def record_new_storage(self, value: Any) -> None:
+        for snapshot in self._queued.copy():
+            snapshot._aliases.pop(id(value), None)
 
-    def note_new_gradients(self) -> None:
-        for peer in self._peers.copy():
-            peer._gradients = {}
+    def record_new_gradients(self) -> None:
+        for snapshot in self._queued.copy():
+            snapshot._gradients = {}
 
 
 def _freeze(storage: UntypedStorage) -> Any:
@@ -143,9 +143,9 @@ class _Ops(LightDispatchMode):  # type: ignore[no-untyped-call, unused-ignore]
         result = func(*list(given.values())[: len(args)], **{name: given[name] for name in kwargs})
         for value in _pytree.tree_leaves([given[name] for name in written]):
             if torch.Tag.inplace_view in func.tags:
-                self._snapshot.note_new_storage(value)
+                self._snapshot.record_new_storage(value)
             else:
-                self._snapshot.note_write(value)
+                self._snapshot.record_write(value)
         return result
 
 
@@ -180,7 +180,7 @@ class _RawReads(TorchFunctionMode):
         if func is Tensor.__deepcopy__ and self._snapshot.on_old_storage(args[0]) is not args[0]:
             result.data = args[0].detach().clone()  # It has copied the new storage.
         if func == _data.__set__:
-            self._snapshot.note_new_storage(args[0])
+            self._snapshot.record_new_storage(args[0])
         if func in _GRADIENT_WRITERS:
-            self._snapshot.note_new_gradients()
+            self._snapshot.record_new_gradients()
         return result

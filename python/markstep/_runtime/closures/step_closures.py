@@ -18,7 +18,7 @@ from markstep._runtime.native import engine
 class _Closure(NamedTuple):
     call: Callable[[], object]
     is_async: bool
-    place: "engine.Update | None"  # Where in its step it was added.
+    marker: "engine.Update | None"  # The point in its step at which it was added.
 
 
 class _DeviceClosures:
@@ -55,10 +55,10 @@ class _DeviceClosures:
         return due
 
     def start(self, closure: _Closure) -> None:
-        if closure.place and closure.place.is_undone():
+        if closure.marker and closure.marker.is_undone():
             return  # Eager would have raised before adding it.
         if closure.is_async:
-            self.runner.submit(closure.call, closure.place)
+            self.runner.submit(closure.call, closure.marker)
         else:
             closure.call()
 
@@ -91,11 +91,11 @@ def add(
     index: int,
     call: Callable[[], object],
     run_async: bool = False,
-    place: "engine.Update | None" = None,
+    marker: "engine.Update | None" = None,
 ) -> None:
     """Puts a call off until the next step end of the device with this index."""
     closures = _by_device.get(index) or _by_device.setdefault(index, _DeviceClosures(index))
-    closures.add(_Closure(call, run_async, place))
+    closures.add(_Closure(call, run_async, marker))
 
 
 def run(device_index: int) -> None:

@@ -11,13 +11,13 @@ from torch._dynamo.backends import torchxla
 from markstep._torch.dynamo.partition import split_off_host
 from markstep._torch.dynamo.rng_ops import use_device_generator
 
-# Of one graph, for arguments of different sizes or strides.
+# A graph keeps at most this many recordings, for arguments of different sizes or strides.
 _MOST_RECORDINGS = 32
 # An op on PyTorch's own kernel shows its result types at its first call, which spoils a recording.
 _MOST_ATTEMPTS = 3
 
-# Later graphs then hold their own writes to their arguments, and a replay makes them. Otherwise
-# PyTorch copies each result back from Python, which is a large share of an optimizer's step.
+# With this option, later graphs contain their writes to their arguments, so a replay makes them.
+# Without it PyTorch copies each result back from Python, a large share of an optimizer's step.
 torchxla.openxla.kwargs["keep_inference_input_mutations"] = True  # type: ignore[attr-defined, unused-ignore]
 
 
@@ -39,14 +39,14 @@ def extract_compiled_graph(graph: fx.GraphModule, args: Sequence[Any]) -> Callab
 @dataclass
 class _Recording:
     handle: torch.Tensor
-    # As text, which tells 0.0 from -0.0 and 1 from 1.0, and takes a NaN for itself.
+    # The scalar arguments as text, which tells 0.0 from -0.0 and 1 from 1.0, and equates NaNs.
     numbers: str
-    # The results that are no tensors, such as sizes, by their places.
+    # The results that are no tensors, such as sizes, by their indices.
     constants: dict[int, Any]
 
     def results(self, tensors: list[Any]) -> list[Any]:
-        for place, constant in self.constants.items():
-            tensors.insert(place, constant)
+        for index, constant in self.constants.items():
+            tensors.insert(index, constant)
         return tensors
 
 
@@ -70,13 +70,13 @@ class _Replayer:
         return self._record(tensors, numbers)
 
     def _record(self, tensors: list[torch.Tensor], numbers: tuple[Any, ...]) -> list[Any]:
-        handle, stand_ins = torch.ops.markstep._begin_recording(tensors)
-        results = self._function(*stand_ins, *numbers)
+        handle, placeholders = torch.ops.markstep._begin_recording(tensors)
+        results = self._function(*placeholders, *numbers)
         constants = {i: each for i, each in enumerate(results) if not torch.is_tensor(each)}
         made = [each for each in results if torch.is_tensor(each)]
         can_replay, made = torch.ops.markstep._end_recording(handle, made)
-        for place in self._written:
-            tensors[place].copy_(stand_ins[place])
+        for index in self._written:
+            tensors[index].copy_(placeholders[index])
         recording = _Recording(handle, repr(numbers), constants)
         if can_replay:
             self._recordings = [recording, *self._recordings[: _MOST_RECORDINGS - 1]]

@@ -1,4 +1,4 @@
-"""Parts a traced graph into the host's work, which runs each time, and the device's."""
+"""Splits a traced graph into the host's work, which runs each time, and the device's."""
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -16,11 +16,11 @@ HostPart = Callable[..., tuple[list[torch.Tensor], tuple[Any, ...], Callable[[An
 class Parts(NamedTuple):
     on_host: HostPart
     on_device: Callable[..., Any]
-    written: list[int]  # The places of the tensors that the device's part writes to.
+    written: list[int]  # The indices of the tensors that the device's part writes to.
 
 
 def split_off_host(graph: fx.GraphModule, args: Sequence[Any]) -> Parts | None:
-    """`None` for a graph that cannot be replayed."""
+    """Returns the two parts, or None if the graph cannot be replayed."""
     *nodes, output = graph.graph.nodes
     results = output.args[0]
     devices = {arg.device for arg in args if torch.is_tensor(arg)} - {torch.device("cpu")}
@@ -34,9 +34,9 @@ def split_off_host(graph: fx.GraphModule, args: Sequence[Any]) -> Parts | None:
 
     # Writes to the host's tensors come last, when the device has taken their old values.
     writes = [node for node in nodes if _is_write(node)]
-    late = [node for node in writes if not _is_on(device, values[node.args[0]])]
-    nodes = [node for node in nodes if node not in late]
-    own_count, results = len(results), [*results, *(node.args[1] for node in late)]
+    host_writes = [node for node in writes if not _is_on(device, values[node.args[0]])]
+    nodes = [node for node in nodes if node not in host_writes]
+    own_count, results = len(results), [*results, *(node.args[1] for node in host_writes)]
 
     # The device's part is all that makes a tensor there, or uses what does.
     on_device: dict[fx.Node, None] = {}
@@ -47,45 +47,47 @@ def split_off_host(graph: fx.GraphModule, args: Sequence[Any]) -> Parts | None:
     crossing = dict.fromkeys(n for node in on_device for n in node.all_input_nodes)
     tensors = [n for n in crossing if n not in on_device and torch.is_tensor(values[n])]
     numbers = [n for n in crossing if n not in on_device and not torch.is_tensor(values[n])]
-    made = [each for each in results if isinstance(each, fx.Node) and each in on_device]
+    device_results = [each for each in results if isinstance(each, fx.Node) and each in on_device]
     is_number = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
     if (
         device.type != "xla"
         or not tensors
-        or any(node.users for node in late)
+        or any(node.users for node in host_writes)
         or not all(isinstance(values[n], is_number) for n in numbers)
-        or any(torch.is_tensor(values[n]) and not _is_on(device, values[n]) for n in made)
+        or any(torch.is_tensor(values[n]) and not _is_on(device, values[n]) for n in device_results)
     ):
         return None
 
     arguments = [node for node in nodes if node.op == "placeholder"]
     host_nodes = [n for n in nodes if n not in on_device and n.op != "placeholder"]
-    kept = [None if each in made else each for each in results]
+    kept = [None if each in device_results else each for each in results]
     on_host = _function(graph, arguments, host_nodes, (tensors, tuple(numbers), kept))
-    uploads = [place for place, node in enumerate(tensors) if not _is_on(device, values[node])]
-    places = [place for place, each in enumerate(results) if each in made]
-    late_targets = [arguments.index(node.args[0]) for node in late]
+    uploads = [index for index, node in enumerate(tensors) if not _is_on(device, values[node])]
+    indices = [index for index, each in enumerate(results) if each in device_results]
+    write_targets = [arguments.index(node.args[0]) for node in host_writes]
 
     def run_host(*given: Any) -> tuple[list[torch.Tensor], tuple[Any, ...], Callable[[Any], Any]]:
         operands, settings, all_results = on_host(*given)
-        for place in uploads:
-            operands[place] = operands[place].to(device)
+        for index in uploads:
+            operands[index] = operands[index].to(device)
 
         def finish(computed: Sequence[Any]) -> Any:
-            for place, value in zip(places, computed, strict=True):
-                all_results[place] = value
-            for target in late_targets:
+            for index, value in zip(indices, computed, strict=True):
+                all_results[index] = value
+            for target in write_targets:
                 given[target].copy_(all_results.pop(own_count))
             return all_results
 
         return operands, settings, finish
 
-    written = [tensors.index(node.args[0]) for node in writes if node not in late]
-    return Parts(run_host, _function(graph, [*tensors, *numbers], on_device, made), written)
+    written = [tensors.index(node.args[0]) for node in writes if node not in host_writes]
+    return Parts(
+        run_host, _function(graph, [*tensors, *numbers], on_device, device_results), written
+    )
 
 
 def _is_write(node: fx.Node) -> bool:
-    """Whether it is how a graph ends that changes one of its arguments."""
+    """Whether the node copies into an argument, which is how a graph's mutations are traced."""
     target = node.args[0] if node.target is torch.ops.aten.copy_.default else None
     return isinstance(target, fx.Node) and target.op == "placeholder"
 
@@ -106,8 +108,8 @@ def _function(
     root: fx.GraphModule, arguments: list[fx.Node], nodes: Iterable[fx.Node], results: Any
 ) -> Callable[..., Any]:
     graph = fx.Graph()
-    images = {node: graph.placeholder(node.name) for node in arguments}
+    copies = {node: graph.placeholder(node.name) for node in arguments}
     for node in nodes:
-        images[node] = graph.node_copy(node, images.__getitem__)
-    graph.output(fx.map_arg(results, images.__getitem__))
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output(fx.map_arg(results, copies.__getitem__))
     return fx.GraphModule(root, graph).forward

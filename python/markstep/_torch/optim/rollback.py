@@ -27,9 +27,9 @@ from markstep._torch.optim.undo_log import UndoLog
 
 _UNDO_LOG = "_xla_undo_log"
 _STEP_CODE = Optimizer.profile_hook_step(print).__code__
-# By identity: the optimizers that have a log, and those whose last step rebound a tensor.
+# By id: the optimizers that have a log, and those whose last step assigned to a tensor's `data`.
 _logged: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
-_rebinding: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
+_reassigning: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
 
 
 def install() -> None:
@@ -51,11 +51,11 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any
 
 
 def _after_step_end(device_index: int) -> None:
-    """A failed step's rebound weights must be back before the next forward pass reads them."""
-    for optimizer in _alive(_rebinding) if _rebinding else ():
+    """Restores the weights whose `data` a failed step assigned, before the next forward pass."""
+    for optimizer in _alive(_reassigning) if _reassigning else ():
         log = _log_of(optimizer)
         if log is None or log.confirm(optimizer, device_index):
-            _rebinding.pop(id(optimizer), None)
+            _reassigning.pop(id(optimizer), None)
 
 
 def _after_step(optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
@@ -87,11 +87,14 @@ def _end(optimizer: Optimizer) -> None:
     if not (running.has_inner_steps and _is_inner_step(optimizer)):
         log.end()
         if running.old_data:
-            _rebinding[id(optimizer)] = optimizer
+            _reassigning[id(optimizer)] = optimizer
 
 
 def _is_inner_step(optimizer: Optimizer) -> bool:
-    """As in `super().step()`. The hooks cannot count calls, since none runs after an exception."""
+    """Whether this step runs inside another of the same optimizer, as in `super().step()`.
+
+    We look at the stack. The hooks cannot count the calls, since none runs after an exception.
+    """
     frame, steps = inspect.currentframe(), 0
     while frame is not None and steps < 2:
         steps += frame.f_code is _STEP_CODE and frame.f_locals.get("self") is optimizer
@@ -100,6 +103,7 @@ def _is_inner_step(optimizer: Optimizer) -> bool:
 
 
 def _may_call_again(optimizer: Optimizer, closure: object) -> bool:
+    """Whether the optimizer may call `closure` several times in a step, and we can wrap it."""
     if isinstance(optimizer, LBFGS):
         return callable(closure)
     # Any other kind of closure may have methods that the optimizer calls.
@@ -107,7 +111,10 @@ def _may_call_again(optimizer: Optimizer, closure: object) -> bool:
 
 
 def _one_update_per_call(optimizer: Optimizer, closure: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes each further evaluation begin an update, since in eager those before it stand."""
+    """Wraps `closure`, so that each call after the first begins a new update.
+
+    If such a call raises in eager PyTorch, the updates before it stay in effect.
+    """
     calls = itertools.count()
 
     @functools.wraps(closure)

@@ -16,7 +16,7 @@ _ABSENT = object()
 
 
 class StateCopy:
-    """Copies of an optimizer's dicts of state. Steps that change no entry share one of these."""
+    """Shallow copies of an optimizer's state dicts. Steps that replace no value share one copy."""
 
     def __init__(self, optimizer: Optimizer) -> None:
         dicts = [
@@ -35,6 +35,7 @@ class StateCopy:
         self._seen = list(itertools.chain(*self._views))
 
     def is_current(self, optimizer: Optimizer) -> bool:
+        """Whether the optimizer's dicts still hold the very keys and values that were copied."""
         now = list(itertools.chain(*self._views))
         is_same = len(now) == len(self._seen) and all(map(operator.is_, now, self._seen))
         return is_same and optimizer.state is self._state
@@ -58,8 +59,8 @@ class Snapshot:
         self.groups: list[tuple[dict[str, Any], dict[str, Any]]] = []
         # Some optimizers count in their groups. A scheduler's later changes must not be undone.
         self.group_changes: list[tuple[dict[str, Any], str, Any]] = []
-        # An update such as `weight.data = weight.data - step` writes no storage that the engine
-        # could take back. Once the step has returned, only the tensors that it rebound are left.
+        # An update such as `weight.data = weight.data - step` swaps the storage, which the engine
+        # cannot undo. So we keep each tensor's old data, and `finish` drops the unchanged ones.
         self.old_data: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.has_inner_steps = False
         if not state_copy.is_builtin:  # PyTorch's own optimizers do neither.
@@ -72,6 +73,7 @@ class Snapshot:
         return filter(is_plain_device_tensor, itertools.chain(*weights, *values))
 
     def finish(self) -> None:
+        """Marks the end of the step, and keeps only what the step has changed."""
         if self.old_data:
             self.old_data = [(x, old) for x, old in self.old_data if x.data_ptr() != old.data_ptr()]
         self.updates = list(map(engine.end_update, self.devices))
@@ -127,6 +129,7 @@ class Snapshot:
         return {key: count for key, count in found.items() if isinstance(count, int | float)}
 
     def lower_counts(self, amounts: dict[int, Any]) -> None:
+        """Subtracts from the saved step counts. `amounts` has the keys that `counts` gives."""
         by_tensor = {}
         self.states = [(state, saved.copy()) for state, saved in self.states]  # They are shared.
         for state, saved in self.states:
@@ -142,7 +145,7 @@ class Snapshot:
 
 
 def _is_unchanged(now: dict[Any, Any], saved: dict[Any, Any]) -> bool:
-    """By identity, since comparing tensors would read them."""
+    """Compares the values by identity, since comparing tensors would read them."""
     return len(now) == len(saved) and all(map(operator.is_, now.values(), saved.values()))
 
 

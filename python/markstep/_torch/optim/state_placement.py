@@ -1,7 +1,7 @@
 """Makes an optimizer's state follow its parameters to and from the device.
 
 State moves only when its parameter has moved, because an optimizer may keep it on the host on
-purpose. So we note where the parameters are whenever state may be made: when the optimizer is
+purpose. So we record where the parameters are whenever state may be made: when the optimizer is
 built, loaded or stepped.
 """
 

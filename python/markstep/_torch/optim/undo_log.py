@@ -13,7 +13,8 @@ from markstep._torch.optim.snapshot import Snapshot, StateCopy, is_plain_device_
 class UndoLog:
     """The steps of one optimizer that a failure may still undo.
 
-    The optimizer holds it, since it leads to the parameters, which may refer to their optimizer.
+    The log is an attribute of the optimizer. It holds parameters, which may refer to their
+    optimizer, so even a weak dictionary of ours would keep them all alive.
     """
 
     def __init__(self) -> None:
@@ -22,7 +23,7 @@ class UndoLog:
         self.running: Snapshot | None = None
 
     def __reduce__(self) -> tuple[type[None], tuple[()]]:
-        """A copy of the optimizer has no steps to undo, and a stored one must not need us."""
+        """Pickles as None: a copy has no steps to undo, and a file must load without markstep."""
         return type(None), ()
 
     def begin(self, optimizer: Optimizer, devices: Iterable[int]) -> None:
@@ -49,7 +50,7 @@ class UndoLog:
                 self.running = None
 
     def confirm(self, optimizer: Optimizer, device_index: int) -> bool:
-        """Rolls the last step back unless it stands. False if this device cannot tell yet."""
+        """Rolls the last step back if it failed. Returns False if this device cannot tell yet."""
         for last in self.finished[-1:]:
             if device_index not in last.devices:
                 return False
@@ -62,7 +63,7 @@ class UndoLog:
         return True
 
     def roll_back(self, optimizer: Optimizer) -> None:
-        """Takes back the steps that are known to be undone, and forgets those that stand."""
+        """Rolls back the steps that are known to have failed, and forgets those that succeeded."""
         # Steps end in order. One that had ended before we looked cannot be undone afterwards.
         settled = 0
         while settled < len(self.finished) and self.finished[settled].is_settled():
@@ -75,6 +76,7 @@ class UndoLog:
         del self.finished[:settled]
 
     def recover(self, optimizer: Optimizer) -> None:
+        """Rolls back after a failure, including a step that this thread is in the middle of."""
         with self.lock:
             if self.running is not None:
                 if self.running.thread != threading.get_ident():
@@ -87,7 +89,7 @@ class UndoLog:
 
 
 def _await_outcome(last: Snapshot) -> None:
-    """The next step reads the host's state, so it must know whether the last one stands.
+    """Waits until it is known whether the last step succeeded, since the next one reads its state.
 
     That is known once the last op that may raise has run, which is mostly early in the step.
     """
@@ -102,7 +104,10 @@ def _await_outcome(last: Snapshot) -> None:
 
 
 def _subtract_step_counts(optimizer: Optimizer, undone: Snapshot, later: list[Snapshot]) -> None:
-    """For a step that failed only after others had followed it, as an accelerator's may."""
+    """Takes a failed step out of the step counts, when later steps have already succeeded.
+
+    That happens on an accelerator, which reports a failure late.
+    """
     before = undone.counts()
     amounts = {key: count - before.get(key, 0) for key, count in later[0].counts().items()}
     now = Snapshot(optimizer, (), StateCopy(optimizer))
