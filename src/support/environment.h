@@ -1,4 +1,5 @@
-// Every environment variable that the engine reads.
+// The table of the environment variables that the engine reads. The Python code has its own, in
+// python/markstep/_support/environment.py. A test compares both with docs/switches.md.
 #pragma once
 
 #include <cstdint>
@@ -41,6 +42,31 @@ inline constexpr EnvironmentVariable kCheckFinite{
     "MARKSTEP_CHECK_FINITE", "0", "1 raises at the first op that makes a NaN or an infinity."};
 inline constexpr EnvironmentVariable kHugePages{"MARKSTEP_HUGE_PAGES", "1",
                                                 "0 stops asking for huge pages for large buffers."};
+inline constexpr EnvironmentVariable kOmpThreads{"OMP_NUM_THREADS", "", "PyTorch's thread count."};
+inline constexpr EnvironmentVariable kMklThreads{"MKL_NUM_THREADS", "", "MKL's thread count."};
+
+// The PJRT back end's.
+inline constexpr EnvironmentVariable kBackend{
+    "MARKSTEP_BACKEND", "", "native, or pjrt to run the CPU on its PJRT plugin too."};
+inline constexpr EnvironmentVariable kDeviceType{"PJRT_DEVICE", "CPU",
+                                                 "The kind of device: CPU, CUDA or TPU."};
+inline constexpr EnvironmentVariable kPlugin{"MARKSTEP_PJRT_PLUGIN", "",
+                                             "The file of any other PJRT plugin."};
+inline constexpr EnvironmentVariable kPluginPrecision{
+    "MARKSTEP_PJRT_PRECISION", "highest",
+    "high or default lets a plugin round the operands of float32 products."};
+inline constexpr EnvironmentVariable kDumpStableHlo{"MARKSTEP_PJRT_DUMP", "0",
+                                                    "1 prints each StableHLO module on stderr."};
+inline constexpr EnvironmentVariable kDiskCache{
+    "XLA_PERSISTENT_CACHE_PATH", "", "The folder that keeps a plugin's compiled programs."};
+inline constexpr EnvironmentVariable kDiskCacheReadOnly{"XLA_PERSISTENT_CACHE_READ_ONLY", "0",
+                                                        "1 adds nothing to that folder."};
+inline constexpr EnvironmentVariable kLocalRank{"LOCAL_RANK", "0",
+                                                "This process's place on its host."};
+inline constexpr EnvironmentVariable kXlaFlags{"XLA_FLAGS", "",
+                                               "Options that OpenXLA's plugins read."};
+inline constexpr EnvironmentVariable kTpuFlags{"LIBTPU_INIT_ARGS", "",
+                                               "Options that the TPU plugin reads."};
 
 }  // namespace environment
 }  // namespace markstep

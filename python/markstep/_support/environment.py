@@ -1,7 +1,7 @@
 """The table of the environment variables that the Python code reads or sets.
 
 A variable is read each time that it is needed, because many scripts set it after their imports.
-The engine's own table is `src/support/switches.h`. A test compares both with `docs/switches.md`.
+The engine's own table is `src/support/environment.h`. A test compares both with the manual.
 """
 
 import os

@@ -9,11 +9,8 @@ from markstep._support import environment
 
 ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs/switches.md").read_text()
-IN_ENGINE = {
-    name: default
-    for path in ROOT.glob("src/**/switches.h")
-    for name, default in re.findall(r'Switch \w+\{\s*"(\w+)",\s*"(\w*)"', path.read_text())
-}
+HEADER = (ROOT / "src/support/environment.h").read_text()
+IN_ENGINE = dict(re.findall(r'EnvironmentVariable \w+\{\s*"(\w+)",\s*"(\w*)"', HEADER))
 # A name with a leading underscore is a message between our own processes.
 IN_PYTHON = {each.name: each.default for each in environment.VARIABLES if each.name[0] != "_"}
 

@@ -3,39 +3,12 @@
 #include <fstream>
 
 #include "backends/pjrt/c_api/array.h"
+#include "backends/pjrt/c_api/compile_options.h"
 #include "backends/pjrt/c_api/executable.h"
 #include "backends/pjrt/plugin/compiler_flags.h"
 
 namespace markstep::pjrt {
 namespace {
-
-// Just enough of the protobuf wire format for XLA's CompileOptionsProto.
-std::string varint(uint64_t number) {
-  std::string bytes;
-  for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
-  return bytes + static_cast<char>(number);
-}
-std::string field(int tag, int64_t number) { return varint(tag << 3) + varint(number); }
-std::string field(int tag, const std::string& message) {
-  return varint(tag << 3 | 2) + varint(message.size()) + message;
-}
-
-// One replica and one partition, on this device.
-std::string placement_options(int device_id) {
-  constexpr int kBuildOptions = 3, kDeviceOrdinal = 1, kReplicas = 4, kPartitions = 5,
-                kAssignment = 9;
-  constexpr int kReplicaCount = 1, kComputationCount = 2, kComputationDevices = 3, kDeviceIds = 1;
-  const std::string assignment = field(kReplicaCount, 1) + field(kComputationCount, 1) +
-                                 field(kComputationDevices, field(kDeviceIds, device_id));
-  return field(kBuildOptions, field(kDeviceOrdinal, -1) + field(kReplicas, 1) +
-                                  field(kPartitions, 1) + field(kAssignment, assignment));
-}
-
-// Overrides one of XLA's flags for a compile.
-std::string flag_turned_off(const std::string& name) {
-  constexpr int kOverrides = 7, kKey = 1, kValue = 2, kBoolean = 2;
-  return field(kOverrides, field(kKey, name) + field(kValue, field(kBoolean, int64_t{0})));
-}
 
 std::string attribute_text(const PJRT_NamedValue& attribute) {
   std::string name(attribute.name, attribute.name_size);
@@ -127,9 +100,10 @@ class PluginDevice final : public Accelerator {
     library_.call(library_->PJRT_DeviceDescription_Id, id, kAction);
     library_.call(library_->PJRT_DeviceDescription_Kind, kind, kAction);
     kind_.assign(kind.device_kind, kind.device_kind_size);
-    options_ = placement_options(id.id);
-    // Else a maximum or a minimum may drop a NaN.
-    if (client.is_on_host) options_ += flag_turned_off("xla_cpu_enable_fast_min_max");
+    std::vector<std::string> disabled_flags;
+    // With this flag, a maximum or a minimum on the CPU may drop a NaN.
+    if (client.is_on_host) disabled_flags.emplace_back("xla_cpu_enable_fast_min_max");
+    options_ = serialize_compile_options(id.id, disabled_flags);
   }
 
   std::string identity() const override { return client_.identity + kind_ + '\n' + options_; }

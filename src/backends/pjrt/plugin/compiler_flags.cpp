@@ -4,7 +4,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "backends/pjrt/environment.h"
+#include "support/environment.h"
 #include "support/error.h"
 
 namespace markstep::pjrt {

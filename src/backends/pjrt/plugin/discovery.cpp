@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <mutex>
 
-#include "backends/pjrt/environment.h"
+#include "support/environment.h"
 
 namespace markstep::pjrt {
 namespace {

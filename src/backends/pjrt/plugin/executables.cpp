@@ -4,8 +4,8 @@
 
 #include <cstdio>
 
-#include "backends/pjrt/environment.h"
 #include "backends/pjrt/plugin/disk_cache.h"
+#include "support/environment.h"
 #include "support/metrics.h"
 
 namespace markstep::pjrt {
