@@ -1,5 +1,6 @@
 """Moves the samples of PyTorch's databases between devices, and makes their gradients."""
 
+import itertools
 import tomllib
 from pathlib import Path
 
@@ -10,13 +11,14 @@ from torch.utils._pytree import tree_leaves, tree_map
 EXCEPTIONS = tomllib.loads(Path(__file__).with_name("exceptions.toml").read_text())
 # CI takes every so many entries, by their place in the list.
 QUICK_SHARE = 12
+LARGEST_SAMPLE = 50_000
 
 
-def entries(database, items, name_of, share=QUICK_SHARE):
+def entries(database, items, name_item, share=QUICK_SHARE):
     """Parameters for a test. An entry in exceptions.toml must fail, so that the list stays true."""
     parameters = []
     for index, item in enumerate(items):
-        name = name_of(item)
+        name = name_item(item)
         marks = [pytest.mark.full] if index % share else []
         if reason := EXCEPTIONS[database].get(name):
             marks.append(pytest.mark.xfail(reason=reason, strict=True))
@@ -24,8 +26,25 @@ def entries(database, items, name_of, share=QUICK_SHARE):
     return parameters
 
 
-def twin(values, device):
-    """A copy with the same strides, offsets and shared storages. Tensors on the host stay there."""
+def spread(samples, count):
+    """At most `count` of an entry's smaller samples, taken evenly."""
+    samples = [
+        sample
+        for sample in itertools.islice(samples, 10 * count)
+        if sum(map(torch.numel, tensors_in((sample.input, sample.args)))) <= LARGEST_SAMPLE
+    ]
+    return samples[:: max(1, len(samples) // count)][:count]
+
+
+def name_of(op):
+    return op.name + (f".{op.variant_test_name}" if op.variant_test_name else "")
+
+
+def twin(values, device, moves_host=False):
+    """A copy with the same strides, offsets and shared storages.
+
+    Tensors on the host stay there, unless `moves_host`.
+    """
     storages = {}
 
     def move(value):
@@ -40,7 +59,7 @@ def twin(values, device):
         if key not in storages:
             length = plain.untyped_storage().nbytes() // plain.element_size()
             whole = plain.as_strided((length,), (1,), 0)
-            storages[key] = whole.to(device if value.is_xla else "cpu", copy=True)
+            storages[key] = whole.to(device if value.is_xla or moves_host else "cpu", copy=True)
         moved = storages[key].as_strided(plain.shape, plain.stride(), plain.storage_offset())
         return moved.detach().requires_grad_(value.requires_grad)
 

@@ -1,11 +1,10 @@
 """Every op of PyTorch's `op_db`, in every dtype that the CPU supports, against eager."""
 
-import itertools
 import re
 
 import pytest
 import torch
-from samples import entries, gradient_stages, shared_storages, tensors_in, twin
+from samples import entries, gradient_stages, name_of, shared_storages, spread, tensors_in, twin
 from stages import ALIASING, FORWARD, check_stages
 from torch.testing._internal import common_methods_invocations as databases
 from torch.utils._pytree import tree_map
@@ -18,7 +17,6 @@ RANDOM = re.compile(
 UNINITIALISED = re.compile(r"(new_)?empty.*")
 # How many of an op's samples are taken, evenly spread, in float32 and in each other dtype.
 FLOAT32_SAMPLES, OTHER_SAMPLES = 40, 4
-LARGEST_SAMPLE = 50_000
 
 FOREACH_OPS = [
     *databases.foreach_unary_op_db,
@@ -31,19 +29,6 @@ FOREACH_OPS = [
 
 # The jiterator's ops run on CUDA alone.
 OPS = [op for op in (*databases.op_db, *FOREACH_OPS) if not op.name.startswith("jiterator")]
-
-
-def name_of(op):
-    return op.name + (f".{op.variant_test_name}" if op.variant_test_name else "")
-
-
-def spread(samples, count):
-    samples = [
-        sample
-        for sample in itertools.islice(samples, 10 * count)
-        if sum(map(torch.numel, tensors_in((sample.input, sample.args)))) <= LARGEST_SAMPLE
-    ]
-    return samples[:: max(1, len(samples) // count)][:count]
 
 
 def is_random(op, keywords):
