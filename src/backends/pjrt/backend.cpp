@@ -2,12 +2,12 @@
 
 #include <c10/util/Exception.h>
 
-#include "backends/pjrt/environment.h"
 #include "backends/pjrt/passes/pipeline.h"
 #include "backends/pjrt/plugin/discovery.h"
 #include "backends/pjrt/run/program.h"
 #include "runtime/host.h"
 #include "runtime/precision.h"
+#include "support/environment.h"
 
 namespace markstep::pjrt {
 namespace {

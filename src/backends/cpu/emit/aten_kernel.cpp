@@ -44,7 +44,8 @@ BoundTensors bind_all(const Site& site, const AtenTensors& tensors) {
 // One argument of the call: a constant, a tensor or a list of tensors.
 struct BoundArgument {
   c10::IValue at(kernels::Addresses addresses) const {
-    if (tensor) return tensor->at(addresses);
+    if (tensor)
+      return is_number ? c10::IValue(tensor->at(addresses).item()) : tensor->at(addresses);
     if (!list) return constant;
     c10::List<std::optional<at::Tensor>> tensors;
     for (const auto& each : *list)
@@ -55,6 +56,7 @@ struct BoundArgument {
   c10::IValue constant = {};
   std::optional<BoundTensor> tensor = {};
   std::optional<BoundTensors> list = {};
+  bool is_number = false;  // Whether the op takes the tensor's one element.
 };
 
 BoundArgument bind_argument(const Site& site, const AtenArgument& argument,
@@ -62,7 +64,8 @@ BoundArgument bind_argument(const Site& site, const AtenArgument& argument,
   return std::visit(
       [&]<class T>(const T& value) -> BoundArgument {
         if constexpr (std::is_same_v<T, AtenTensor>) {
-          return {.tensor = BoundTensor(site, value)};
+          return {.tensor = BoundTensor(site, value),
+                  .is_number = declared.type()->kind() == c10::TypeKind::NumberType};
         } else if constexpr (std::is_same_v<T, AtenTensors>) {
           return {.list = bind_all(site, value)};
         } else if constexpr (std::is_same_v<T, Dims>) {

@@ -21,6 +21,8 @@ class LayoutRequest {
 
   virtual size_t input_count() const = 0;
   virtual const Type& type(size_t input) const = 0;
+  // The strides with which the input is read, if nothing more is required of it.
+  virtual const Dims& strides(size_t input) const = 0;
   // Has the input copied unless it is dense in this layout.
   virtual void require(size_t input, Layout layout) = 0;
   // The same, unless the elements along its last axis are adjacent.
@@ -95,7 +97,8 @@ struct HookWidths {
 struct Implementation {
   // Gives the layout of the first result.
   std::function<Layout(const Op&, LayoutRequest&)> arrange;
-  // Either a kernel, or a contraction (a matmul or a convolution) and the hooks that it takes.
+  // A kernel, or a contraction (a matmul or a convolution) and the hooks that it takes. With both,
+  // the kernel runs the nodes for which `contraction` gives null.
   std::function<Kernel(const Op&, const Site&)> kernel = {};
   std::function<std::unique_ptr<kernels::Contraction>(const Op&, const Site&)> contraction = {};
   std::function<HookWidths(const Op&, const Site&)> hooks = {};
@@ -126,7 +129,8 @@ class Implementations {
         return How::contraction(*op.as<T>(), site);
       };
       entry.hooks = [](const Op& op, const Site& site) { return How::hooks(*op.as<T>(), site); };
-    } else {
+    }
+    if constexpr (requires(const T& op, const Site& site) { How::kernel(op, site); }) {
       entry.kernel = [](const Op& op, const Site& site) { return How::kernel(*op.as<T>(), site); };
     }
     if constexpr (requires(const T& op, const Site& site) { How::multiplications(op, site); }) {

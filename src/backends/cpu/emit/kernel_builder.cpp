@@ -53,12 +53,12 @@ struct FusedContraction {
 };
 
 EmittedKernel emit_contraction(const FusedKernel& kernel, const Site& site,
+                               std::unique_ptr<kernels::Contraction> contraction,
                                std::vector<ValueId> operands) {
   const Plan& plan = site.plan;
   const Op& op = plan.graph.op(site.node);
-  const Implementation& implementation = Implementations::of(op);
-  const HookWidths widths = implementation.hooks(op, site);
-  FusedContraction fused{implementation.contraction(op, site), site.input_count() == 3};
+  const HookWidths widths = Implementations::of(op).hooks(op, site);
+  FusedContraction fused{std::move(contraction), site.input_count() == 3};
   if (!kernel.loop.empty()) {
     std::vector<FusedKernel::Overwrite> overwrites = kernel.overwrites;
     if (kernel.staged) overwrites.push_back(*kernel.staged);
@@ -108,7 +108,8 @@ EmittedKernel emit_kernel(const Plan& plan, const FusedKernel& kernel) {
   for (const ValueId result : plan.graph.results(site.node)) operands.push_back(result);
   const Op& op = plan.graph.op(site.node);
   const Implementation& implementation = Implementations::of(op);
-  if (implementation.contraction) return emit_contraction(kernel, site, std::move(operands));
+  if (auto found = implementation.contraction ? implementation.contraction(op, site) : nullptr)
+    return emit_contraction(kernel, site, std::move(found), std::move(operands));
   return {std::move(operands), implementation.kernel(op, site)};
 }
 

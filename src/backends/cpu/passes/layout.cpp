@@ -34,6 +34,7 @@ class LayoutChooser final : LayoutRequest {
  private:
   size_t input_count() const override { return inputs_.size(); }
   const Type& type(size_t input) const override { return old_.type(old_.inputs(node_)[input]); }
+  const Dims& strides(size_t input) const override { return accesses_[inputs_[input]].strides; }
   const Dims& result_shape(size_t result = 0) const override {
     return old_.type(old_.result(node_) + result).shape;
   }
@@ -44,7 +45,7 @@ class LayoutChooser final : LayoutRequest {
 
   void require(size_t input, Layout layout) override {
     const Type wanted{type(input).dtype, type(input).shape, layout};
-    if (same_strides(wanted.shape, accesses_[inputs_[input]].strides, wanted.strides())) return;
+    if (same_strides(wanted.shape, strides(input), wanted.strides())) return;
     // An image is wanted in the same layout forward and backward.
     const auto found = copies_.find(inputs_[input]);
     if (found != copies_.end() && rewriter_.graph().type(found->second) == wanted) {
@@ -56,20 +57,19 @@ class LayoutChooser final : LayoutRequest {
   }
 
   void require_adjacent_columns(size_t input) override {
-    if (type(input).shape.back() != 1 && accesses_[inputs_[input]].strides.back() != 1)
-      require(input, {});
+    if (type(input).shape.back() != 1 && strides(input).back() != 1) require(input, {});
   }
 
   // Row-major is what a value has for want of a reason, so any other layout wins over it.
   Layout follow_inputs(const Dims& shape) const override {
     for (size_t input = 0; input < inputs_.size() && follows_; ++input) {
-      const Dims &own = type(input).shape, &strides = accesses_[inputs_[input]].strides;
+      const Dims &own = type(input).shape, &steps = strides(input);
       bool steps_everywhere = own.rank() == shape.rank();
       for (int64_t axis = 0; axis < own.rank() && steps_everywhere; ++axis) {
-        steps_everywhere = shape[axis] == 1 || (own[axis] > 1 && strides[axis] != 0);
+        steps_everywhere = shape[axis] == 1 || (own[axis] > 1 && steps[axis] != 0);
       }
       if (!steps_everywhere) continue;
-      const Layout layout = Layout::of(shape, memory_order(own, strides));
+      const Layout layout = Layout::of(shape, memory_order(own, steps));
       if (!layout.is_row_major()) return layout;
     }
     return {};
@@ -93,8 +93,7 @@ class LayoutChooser final : LayoutRequest {
     if (op.is(kElementwise)) {
       layout = follow_inputs(result_shape());
     } else if (op.is(kReduction)) {
-      layout =
-          Layout::of(result_shape(), memory_order(type(0).shape, accesses_[inputs_[0]].strides));
+      layout = Layout::of(result_shape(), memory_order(type(0).shape, strides(0)));
     } else if (!op.is(kSource)) {
       layout = Implementations::of(op).arrange(op, *this);
     }
