@@ -60,7 +60,10 @@ def _should_keep_gpu() -> bool:
 
 
 def _sees_gpu() -> bool:
-    """PyTorch knows best, but importing it for the script would be slow, and maybe too early."""
+    """Whether a GPU is visible. It asks PyTorch only if the script has imported it.
+
+    Importing PyTorch for the script would be slow, and might come before the script has set it up.
+    """
     kinds = [getattr(sys.modules.get("torch"), name, None) for name in ("cuda", "xpu")]
     if counters := [kind.device_count for kind in kinds if kind and hasattr(kind, "device_count")]:
         # Unlike `is_available`, these leave the driver uninitialised, so the process can fork.

@@ -1,4 +1,7 @@
-"""The engine. Import `torch` first; importing this registers the `xla` device with it."""
+"""The C++ engine. Importing it registers the `xla` device with PyTorch.
+
+Import it through `markstep._runtime.native`, which loads PyTorch and checks its version first.
+"""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -45,7 +48,7 @@ def fail_at_exit() -> None:
     """Turns an exit status of 0 into 1, once Python has shut down."""
 
 class Update:
-    """An optimizer's step on one device, or a place that `mark` gave."""
+    """An optimizer's step on one device, or a point in a step that `mark` returned."""
 
     def is_submitted(self) -> bool: ...
     def is_undone(self) -> bool:
@@ -62,7 +65,7 @@ def begin_update(device: int) -> None:
 
 def end_update(device: int) -> Update: ...
 def mark(device: int) -> Update:
-    """The place that the device's step has reached. It ends no update."""
+    """Returns the point that the device's step has reached, without ending an update."""
 
 def become_bystander() -> None:
     """From now on, the calling thread raises a failure only when it reads a spoiled value."""

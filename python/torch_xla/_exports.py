@@ -2,6 +2,9 @@
 
 
 def set_public_module(module: str, *classes: type) -> None:
-    """A pickle names a class by its module, and must still load after a private module moves."""
+    """Makes the classes name `module` as theirs.
+
+    A pickle names a class by its module, and must still load after a private module moves.
+    """
     for each in classes:
         each.__module__ = module

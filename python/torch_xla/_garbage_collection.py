@@ -23,7 +23,10 @@ def run_gc(debug_gc: int | None = None, gc_wait: float = 0, is_final: bool = Fal
 def wait_for_released_tensors(
     max_wait: float | None = None, print_fn: Callable[[str], object] = null_print
 ) -> bool:
-    """Only submitted work holds on to a dead tensor. It always ends, so `max_wait` is unused."""
+    """Waits until the memory of dead tensors is free.
+
+    Only submitted work holds on to a dead tensor. That always ends, so `max_wait` is unused.
+    """
     if engine.has_started():
         step.wait_device_ops()
     print_fn(f"The devices hold {metrics_report.format_bytes(engine.memory_use()[0])}")

@@ -53,7 +53,7 @@ def _torchvision(name: str, image_size: int, batch_size: int = 16) -> Workload:
 
 
 def _resnet18_cifar(batch_size: int = 64) -> Workload:
-    """With the stem that is usual for small images."""
+    """Returns ResNet-18 with the 3x3 stem that is usual for small images."""
     optional.require("torchvision", "resnet18_cifar")
     model = importlib.import_module("torchvision.models").resnet18(num_classes=10)
     model.conv1, model.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()

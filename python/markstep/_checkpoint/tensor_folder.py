@@ -101,7 +101,10 @@ class ReplacedError(RuntimeError):
 
 
 def read_tensor(path: StrPath, tid: int, save_id: str, digest: str) -> torch.Tensor:
-    """Index files that PyTorch/XLA wrote have neither `save_id` nor `digest`."""
+    """Reads one tensor of the save at `path`, and checks that it belongs to that save.
+
+    Index files that PyTorch/XLA wrote have neither `save_id` nor `digest`.
+    """
     folder = _folder_of(path)
     with _open_tensor(folder, tid, save_id) as file:
         if digest and _digest(file) != digest:
@@ -118,7 +121,7 @@ def _open_tensor(folder: Path, tid: int, save_id: str) -> BinaryIO:
 
 
 def _digest(file: BinaryIO) -> str:
-    """PyTorch stores a hash of an archive's records in it."""
+    """Returns the hash of an archive's records, which PyTorch stores in the archive."""
     file.seek(0)
     digest: str = torch._C.PyTorchFileReader(file).serialization_id()
     file.seek(0)
@@ -151,14 +154,20 @@ def _opened_folder(folder: Path) -> Iterator[int]:
 
 
 def _is_abandoned(staging: Path) -> bool:
-    """A live writer locks its folder before it puts anything there."""
+    """Whether a staging folder's writer was killed.
+
+    A live writer locks its folder before it puts anything there.
+    """
     with contextlib.suppress(OSError), _opened_folder(staging) as descriptor:
         return filelock.lock_descriptor(descriptor, blocking=False) and any(staging.iterdir())
     return False
 
 
 def _acquire_lock(path: Path) -> contextlib.AbstractContextManager[object]:
-    """The lock is the file's existence, which works even where hosts share no file locks."""
+    """Waits for the other writers of this path, on any host.
+
+    The lock is the file's existence, which works even where hosts share no file locks.
+    """
     lock = filelock.SoftFileLock(path, timeout=_LOCK_TIMEOUT_SECONDS)
     while True:
         try:

@@ -72,7 +72,10 @@ def _run(flags: argparse.Namespace) -> int:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would try again at exit, and report a full disk or a closed pipe a second time."""
+    """Discards what standard output could not take.
+
+    Python would try again at exit, and report a full disk or a closed pipe a second time.
+    """
     try:
         sys.stdout.flush()
     except OSError:

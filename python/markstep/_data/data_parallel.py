@@ -93,7 +93,10 @@ class DataParallel:
 
 
 def _with_step_closures(loader: Iterable[Any]) -> Iterator[Any]:
-    """Plain PyTorch has no step ends, but a loop's closures must still run."""
+    """Yields the batches, and runs the step closures after each.
+
+    Plain PyTorch has no step ends, but a loop's closures must still run.
+    """
     for batch in loader:
         yield batch
         step_closures.run(engine.default_device())

@@ -185,7 +185,10 @@ class RoundRobinReader:
 
 
 def _copy_to_device(batch: Any, device_index: int) -> Any:
-    """The source may write its next batch over this one before this one's loop has used it."""
+    """Moves a batch to the device, and copies its NumPy arrays too.
+
+    The source may reuse its buffers for the next device's batch before this one has been used.
+    """
     device = torch.device("xla", device_index)
     return map_selected(
         lambda value: isinstance(value, torch.Tensor | np.ndarray),

@@ -34,7 +34,10 @@ def file_names(folder: Path) -> set[str]:
 
 
 def canonical(name: str) -> str:
-    """macOS spells an accented letter as two characters, and other systems as one."""
+    """Returns a name in Unicode's composed form.
+
+    macOS spells an accented letter as two characters, and other systems as one.
+    """
     return unicodedata.normalize("NFC", name)
 
 

@@ -55,7 +55,10 @@ def range_for(least: float, most: float) -> tuple[float, float]:
 
 
 def to_bytes(samples: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
-    """NaN, which marks missing data, becomes black."""
+    """Scales the samples to bytes, with `black` at 0 and `white` at 255.
+
+    NaN, which marks missing data, becomes black.
+    """
     levels = (samples.astype(np.float64) - black) * 256 / (white - black)
     scaled: NDArray[np.uint8] = np.nan_to_num(levels).clip(0, 255).astype(np.uint8)
     return scaled

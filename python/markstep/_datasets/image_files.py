@@ -149,7 +149,10 @@ def _on_background(image: Image.Image) -> Image.Image:
 
 
 def _turn_to_upright(image: Image.Image) -> Image.Transpose | None:
-    """Pillow's `exif_transpose` also writes the EXIF data anew, which fails on any bad entry."""
+    """Returns the rotation or flip that the image's EXIF orientation asks for.
+
+    Pillow's `exif_transpose` also writes the EXIF data anew, which fails on any bad entry.
+    """
     try:
         return _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except MemoryError:

@@ -83,7 +83,10 @@ def _labelled_files(
 
 
 def _annotated_files(folder: Folder) -> dict[str, list[str]]:
-    """Each line has a file's name, its class and perhaps more, with tabs between them."""
+    """Returns the files by class, according to the folder's annotations file.
+
+    Each line has a file's name, its class and perhaps more, with tabs between them.
+    """
     annotations = folder.path / _ANNOTATIONS
     if not annotations.exists():
         return {}

@@ -36,7 +36,10 @@ class Folder:
 
     @cached_property
     def has_images(self) -> bool:
-        """Those that cannot be read count, so that they are refused and not passed over."""
+        """Whether there are images at any depth.
+
+        Images that cannot be read count too, so that they are refused and not passed over.
+        """
         if self.own_images or any(map(image_formats.is_picture, self._contents[1])):
             return True
         return any(each.has_images for each in self.children)
@@ -60,7 +63,10 @@ class Folder:
             yield from each._walk(visited) if isinstance(each, Folder) else (each,)
 
     def _require_readable_pictures(self) -> None:
-        """A camera's raw file, or an original that has been converted, has a readable twin."""
+        """Refuses a picture that Pillow cannot read, unless a readable image has the same stem.
+
+        A camera's raw file, or an original that has been converted, has such a copy.
+        """
         pictures = [*filter(image_formats.is_picture, self._contents[1])]
         stems = {os.path.splitext(path)[0] for path in self.own_images} if pictures else set()
         for path in pictures:

@@ -89,7 +89,10 @@ def load_dict(data: bytes) -> dict[str, Any]:
 
 
 def _check_sizes(data: bytes) -> None:
-    """`genops` itself raises if a string claims more bytes than are left, and allocates none."""
+    """Refuses a pickle that would allocate far more memory than its own length.
+
+    `genops` itself raises if a string claims more bytes than are left, and allocates none.
+    """
     most_opcodes = _SPARE_OPCODES + len(data) // _BYTES_PER_OPCODE
     for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
         if count > most_opcodes:

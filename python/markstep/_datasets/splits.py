@@ -55,7 +55,10 @@ def _training_splits(root: Folder) -> list[Folder]:
 
 
 def _holds_classes(folder: Folder, root: Folder) -> bool:
-    """With nothing but splits beside it, even a single class folder makes it a split."""
+    """Whether the folder is a split that holds class folders.
+
+    With nothing but splits beside it, even a single class folder makes it a split.
+    """
     count = len(_unwrapped(folder).subfolders)
     return count > 1 or (count == 1 and all(map(_is_split, root.subfolders)))
 
@@ -103,7 +106,10 @@ def _require_classes(root: Folder) -> None:
 
 
 def _hold_the_same_classes(folders: list[Folder]) -> bool:
-    """`cat/train` and `dog/train` are no sign of splits, since the classes come first there."""
+    """Whether the folders have several subfolders' names in common, as splits do.
+
+    `cat/train` and `dog/train` are no sign of splits, since the classes come first there.
+    """
     if any(each.own_images for each in folders):
         return False
     inner = [

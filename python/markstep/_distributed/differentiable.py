@@ -34,7 +34,10 @@ class _AllReduce(torch.autograd.Function):
 
 
 def _product_of_others(value: Tensor, groups: collectives.Groups) -> Tensor:
-    """Dividing the whole product by the replica's own value would fail where that is zero."""
+    """Returns the product of the other replicas' values.
+
+    Dividing the whole product by the replica's own value would fail where that is zero.
+    """
     members = collectives.own_group(groups)
     (factors,) = primitives.gather("all_reduce(mul)'s gradient", [value], members)
     factors[members.index(replicas.ordinal())] = 1

@@ -90,7 +90,7 @@ def _own_device() -> torch.device:
 
 
 def _without_repeats(tensor: Tensor) -> Tensor:
-    """An expanded tensor cannot be written whole."""
+    """Returns a view without the dimensions' repeats, since an expanded tensor is not writable."""
     for dim, stride in enumerate(tensor.stride()):
         if stride == 0 and tensor.size(dim) > 1:
             tensor = tensor.narrow(dim, 0, 1)

@@ -51,7 +51,10 @@ def spawn(
     daemon: bool = False,
     start_method: str = "spawn",
 ) -> None:
-    """As `launch`, with `nprocs` replicas. One runs in the caller. It always waits."""
+    """Does what `launch` does, with `nprocs` replicas. A single replica runs in the caller.
+
+    It always waits, whatever `join` is.
+    """
     run(fn, args, nprocs, daemon, start_method, keeps_results=False)
 
 

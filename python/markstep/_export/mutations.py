@@ -13,7 +13,10 @@ from markstep._export.storage import Location
 def split_outputs(
     program: ExportedProgram, inputs: list[Any], outputs: list[Any]
 ) -> tuple[list[Any], dict[int, torch.Tensor]]:
-    """A functional program returns its writes. Gives the user's outputs, then those by tensor."""
+    """Returns the user's outputs, and the new values of the inputs that the program writes to.
+
+    A functional program returns its writes as extra outputs.
+    """
     signature = program.graph_signature
     specs = [s for s, v in zip(signature.input_specs, inputs, strict=True) if torch.is_tensor(v)]
     own = {spec.target: at for at, spec in enumerate(specs) if spec.kind != InputKind.USER_INPUT}
@@ -32,7 +35,10 @@ def split_outputs(
 
 
 def require_untied(program: ExportedProgram, inputs: list[Any], written: Iterable[int]) -> None:
-    """An export holds each tensor by itself, so a write to one would not reach the other."""
+    """Refuses a program that writes to a tensor which shares its storage with another.
+
+    An export holds each tensor by itself, so a write to one would not reach the other.
+    """
     nodes = program.graph.find_nodes(op="placeholder")
     tensors = [(n, each) for n, each in zip(nodes, inputs, strict=True) if torch.is_tensor(each)]
     for node, tensor in (tensors[at] for at in written):
@@ -45,7 +51,7 @@ def require_untied(program: ExportedProgram, inputs: list[Any], written: Iterabl
 
 
 def require_unshared(written: list[Location], given: list[Any]) -> None:
-    """The same for the arguments of a call."""
+    """Refuses a call if the model writes to an argument that shares its storage with another."""
     for position in (each.position for each in written if each.type_ == "input_arg"):
         tensor = torch.as_tensor(given[position])
         for at, other in enumerate(given):

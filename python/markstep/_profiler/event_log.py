@@ -50,7 +50,7 @@ def flush() -> None:
 
 
 def keep_thread_name() -> None:
-    """For a thread that may end before its events are delivered."""
+    """Remembers this thread's name, since it may end before its events are delivered."""
     if engine.is_capturing():
         _thread_names[threading.get_native_id()] = threading.current_thread().name
 

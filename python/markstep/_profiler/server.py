@@ -51,7 +51,10 @@ class Server:
 
 
 def _require_free(host: str, port: int, address: str) -> None:
-    """gRPC's own error does not tell why it could not bind."""
+    """Raises an `OSError` with the cause if the address cannot be bound.
+
+    gRPC's own error does not tell why it could not bind.
+    """
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         with socket.socket(family) as probe:

@@ -40,7 +40,10 @@ class _Thread:
     _recorded_until: int = 0
 
     def add(self, event: Event) -> None:
-        """Events come as they end, so those inside this one have been counted."""
+        """Adds the event's time, less that of the events inside it, to its category.
+
+        Events arrive in the order of their ends, so the inner ones have been counted already.
+        """
         if not self.steps:
             self.step_start = min(self.step_start, event.start)
         # Recording ends inside the sync or read that submits it.
@@ -137,7 +140,10 @@ class Tally:
             )
 
     def _timeline(self, origin: int) -> dict[str, Any]:
-        """Each event is its label's number, its start, duration and depth, and the memory held."""
+        """Returns the latest events by track, for the page's timeline.
+
+        Each event is its label's number, its start, duration and depth, and the memory held.
+        """
         numbers: dict[tuple[object, ...], int] = {}
         labels: list[dict[str, str | int]] = []
         tracks = []

@@ -53,7 +53,10 @@ class _Exit:
         self._has_failed = False
 
     def _own_devices(self) -> list[int]:
-        """A forked child, such as a loader's worker, must not run its parent's pending step."""
+        """Returns the devices that this process has used itself.
+
+        A forked child, such as a loader's worker, must not run its parent's pending step.
+        """
         started = set(engine.started_devices()) - self._inherited_devices
         return sorted({*started, *step.devices_with_steps(), *step_closures.device_indices()})
 
@@ -75,7 +78,10 @@ class _Exit:
             engine.fail_at_exit()
 
     def _exit_if_failed(self) -> None:
-        """`multiprocessing` would end a forked child with `os._exit` too, but with status 0."""
+        """Ends a forked child with status 1 if its flush failed.
+
+        `multiprocessing` would end a forked child with `os._exit` too, but with status 0.
+        """
         if self._has_failed:
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(AttributeError, OSError, ValueError):
@@ -83,7 +89,10 @@ class _Exit:
             os._exit(1)
 
     def _is_ending_by_exception(self) -> bool:
-        """After an uncaught exception the step is unfinished, and a closure might save it so."""
+        """Whether an uncaught exception is ending the process.
+
+        The step is then unfinished, and a closure might save half of an update.
+        """
         in_flight = sys.exception()  # In a child of `multiprocessing`.
         if in_flight is not None and in_flight is not self._inherited_exception:
             return not isinstance(in_flight, SystemExit) or bool(in_flight.code)

@@ -8,7 +8,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def hide_from_dynamo(function: Callable[..., Any], callees_too: bool) -> None:
-    """Dynamo leaves PyTorch's own functions alone, but would compile ours in their place."""
+    """Makes Dynamo run the function as plain Python.
+
+    Dynamo leaves PyTorch's own functions alone, but would compile ours in their place.
+    """
     actions = eval_frame._FrameAction
     strategy = eval_frame._FrameExecStrategy(
         actions.SKIP, actions.SKIP if callees_too else actions.DEFAULT

@@ -34,7 +34,7 @@ def end_step(
 
 
 def submit_step(device_index: int, wait: bool, cause: sync_causes.Cause = sync_causes.USER) -> None:
-    """A step end without the metrics file and the closures."""
+    """Ends the step, but runs no closures and writes no metrics file."""
     _with_steps.add(device_index)
     for hook in before_submit:
         hook(device_index)

@@ -25,7 +25,7 @@ def has_device_storage(tensor: Tensor) -> bool:
 
 
 def flat_tensor(storage: UntypedStorage, dtype: torch.dtype = torch.uint8) -> Tensor:
-    """A tensor on the whole storage, of bytes if `dtype` does not divide it."""
+    """Returns a tensor that covers the whole storage. It is of bytes if `dtype` does not fit."""
     if storage.nbytes() % dtype.itemsize:
         dtype = torch.uint8
     return torch.empty(0, dtype=dtype, device=storage.device).set_(storage)

@@ -113,7 +113,7 @@ def _copy_permissions(target: Path, old: os.stat_result, descriptor: int) -> Non
 
 @contextlib.contextmanager
 def _reported_as(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Has an error name the caller's path, and not the temporary file."""
+    """Makes an `OSError` name the caller's path, and not the temporary file."""
     try:
         yield
     except OSError as error:

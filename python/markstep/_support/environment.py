@@ -25,7 +25,7 @@ class Variable(NamedTuple):
         return os.environ.get(self.name, self.default).lower() not in ("", "0", "false")
 
     def as_int(self, fallback: int = 0) -> int:
-        """`fallback` serves a variable whose default depends on the caller."""
+        """Returns a whole number. `fallback` is the default of a variable that has none above."""
         text = self.get() or str(fallback)
         if not text.isdecimal() or len(text) > 9:
             raise ValueError(f"{self.name} must be a whole number from 0, not {text!r}")

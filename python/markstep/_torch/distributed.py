@@ -61,7 +61,10 @@ def _rendezvous(
 
 
 def _open_store(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """For `env://` and `tcp://`, PyTorch's own store would listen on every interface."""
+    """Opens the store for `env://` and `tcp://` on one address, if the back end is `xla`.
+
+    PyTorch's own store would listen on every interface.
+    """
     if not _is_starting_xla():
         return original(*args, **kwargs)
     host, port, rank, size, timeout = args[:5]
@@ -71,7 +74,10 @@ def _open_store(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _is_starting_xla() -> bool:
-    """PyTorch does not tell an init method which back end it is for."""
+    """Whether `init_process_group` was called for `xla`, according to the call stack.
+
+    PyTorch does not tell an init method which back end it is for.
+    """
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_globals is vars(dist.distributed_c10d) and "backend" in frame.f_locals:
             return bool(frame.f_locals["backend"] == "xla")

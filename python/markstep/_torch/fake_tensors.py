@@ -38,7 +38,7 @@ _DEVICE_DEPENDENT_OPS = (
 
 
 def install() -> None:
-    """Has those ops traced as the CPU's when their tensors are on `xla`."""
+    """Makes fake tensors on `xla` take the CPU's rules for the ops above."""
     for name in _DEVICE_DEPENDENT_OPS:
         packet = getattr(torch.ops.aten, name)
         for overload in (getattr(packet, each) for each in packet.overloads()):

@@ -8,7 +8,7 @@ from markstep._runtime.dispatch_modes import hide_from_dynamo
 
 
 def wrap(owner: object, name: str, replacement: Callable[..., Any]) -> None:
-    """Has `owner.name(...)` call `replacement(original, ...)`."""
+    """Makes `owner.name(...)` call `replacement(original, ...)`."""
     original = getattr(owner, name)
 
     @functools.wraps(original)

@@ -30,7 +30,10 @@ def seed_devices(seed: int) -> None:
 
 
 def _own_devices() -> Sequence[int]:
-    """A replica on a thread leaves alone the streams that the others are drawing from."""
+    """Returns the devices that the caller may seed.
+
+    A replica on a thread must not touch the generators that the other replicas draw from.
+    """
     replica = replicas.current()
     return (
         (engine.default_device(),) if replica and not replica.is_process else range(device_count())

@@ -64,7 +64,10 @@ def install() -> None:
 
 
 def _tag_storage(storage: Any) -> str | None:
-    """PyTorch asks this of each storage while it pickles, before it reads any of them."""
+    """Returns a device storage's location, and tells the running save about the storage.
+
+    PyTorch calls this for each storage while it pickles, before it reads any of them.
+    """
     if not is_on_device(storage):
         return None
     if _thread.save:

@@ -87,7 +87,10 @@ class Batches:
 
 
 def _made_ahead(jobs: Iterable[Callable[[], Batch]], workers: int) -> Iterator[Batch]:
-    """Threads will do, since decoding and resizing release the GIL."""
+    """Yields the jobs' batches in order, while `workers` threads prepare the next ones.
+
+    Threads will do, since decoding and resizing release the GIL.
+    """
     if workers == 0:
         yield from (job() for job in jobs)
         return

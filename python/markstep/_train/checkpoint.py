@@ -96,7 +96,10 @@ def _identity(job: Job) -> dict[str, Any]:
 
 
 def _own_state(learner: Learner) -> dict[str, Any]:
-    """Replicas share their weights, but not their batch-norm statistics or random numbers."""
+    """Returns the state that differs between replicas.
+
+    Replicas share their weights, but not their batch-norm statistics or random numbers.
+    """
     return {
         "buffers": dict(learner.model.named_buffers()),
         "rng": get_rng_state(learner.device) if learner.device.type == "xla" else None,
@@ -104,7 +107,10 @@ def _own_state(learner: Learner) -> dict[str, Any]:
 
 
 def _read_newest(path: Path) -> dict[str, Any] | None:
-    """Hosts need share no files, and the master may be another one after a restart."""
+    """Returns the newest checkpoint that any host has, to every process.
+
+    Hosts need share no files, and the master may be another one after a restart.
+    """
     data = _read_bytes(path) if replicas.local_ordinal() == 0 else None
     own = None if data is None else _parse(path, data)
     if replicas.process_count() == 1:
@@ -149,7 +155,10 @@ def _parse(path: Path, data: bytes) -> dict[str, Any]:
 
 
 def _verify(data: bytes) -> None:
-    """The file is a zip archive, whose checksums `torch.load` does not look at."""
+    """Checks the file for damage.
+
+    The file is a zip archive, whose checksums `torch.load` does not look at.
+    """
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if (damaged := archive.testzip()) is not None:
             raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")

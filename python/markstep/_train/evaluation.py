@@ -42,7 +42,10 @@ def evaluate(job: Job, model: nn.Module) -> Scores:
 
 @contextmanager
 def _masters_buffers(model: nn.Module) -> Iterator[None]:
-    """Replicas share their weights, but not their batch-norm statistics."""
+    """Gives the model the master's buffers until the context ends.
+
+    Replicas share their weights, but not their batch-norm statistics.
+    """
     buffers = list(model.buffers()) if replicas.process_count() > 1 else []
     own = [each.clone() for each in buffers]
     collective_broadcast(buffers)

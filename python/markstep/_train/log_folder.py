@@ -39,7 +39,10 @@ def make_new(logdir: Path) -> Path:
 
 
 def _is_continued_by(logged: History, history: History, step: int) -> bool:
-    """Going on hides the points after `step`, so they must not be those of a finished epoch."""
+    """Whether a run with `history`, resumed at `step`, continues the logged curves.
+
+    Going on hides the points after `step`, so they must not be those of a finished epoch.
+    """
     if any(at > step for at, _ in logged.get("test/loss", ())):
         return False
     earlier = {point for point in _points(logged) if point[1] <= step}

@@ -127,7 +127,10 @@ class _Trainer:
                     add_step_closure(self._report_loss, (done, loss))
 
     def _require_finite_weights(self) -> None:
-        """The loss shows a bad update only a step later, which is too late for a checkpoint."""
+        """Stops the run if any replica's weights hold a NaN or an infinity.
+
+        The loss shows a bad update only a step later, which is too late for a checkpoint.
+        """
         is_finite = all(learner.is_finite() for learner in self._job.learners)
         if not all(replicas.exchange("checking the weights", is_finite)):
             raise CommandError(

@@ -91,7 +91,7 @@ def test_a_command_has_flags_and_targets_that_exist(code):
 
 @pytest.mark.parametrize("code", samples("cpp", "cmake"))
 def test_a_compiled_sample_is_in_the_source(code):
-    files = [*ROOT.glob("src/bridge/ops/*"), *ROOT.glob("examples/cpp/*")]
+    files = [*ROOT.glob("src/**/*.*"), *ROOT.glob("examples/cpp/*")]
     source = "".join(file.read_text() for file in files)
     assert [line for line in code.splitlines() if line not in source] == []
 

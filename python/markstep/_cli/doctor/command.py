@@ -23,7 +23,7 @@ _VARIABLE_PREFIXES = ("MARKSTEP_", "XLA_", "PT_XLA_", "PJRT_", "CPU_NUM_DEVICES"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
+    """Adds nothing, since this command has no flags."""
 
 
 def run(flags: argparse.Namespace) -> None:

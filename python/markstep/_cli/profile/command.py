@@ -85,7 +85,10 @@ def _run_script(words: list[str], folder: str) -> int:
 
 
 def _first_replica(reports: list[dict[str, Any]]) -> dict[str, Any]:
-    """A launcher may use the device too, but takes fewer steps than its replicas."""
+    """Returns the report of the first replica that trained.
+
+    A launcher may use the device too, but takes fewer steps than its replicas.
+    """
     return max(reports, key=lambda report: (report["replica"][0] == 0, len(report["steps"])))
 
 

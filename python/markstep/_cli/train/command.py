@@ -38,7 +38,10 @@ def run(flags: argparse.Namespace) -> None:
 
 
 def _for_launcher(settings: Settings) -> Settings:
-    """Under `torchrun` or another launcher, each process is one replica."""
+    """Takes the number of replicas from the launcher, if there is one.
+
+    Under `torchrun` or another launcher, each process is one replica.
+    """
     size = environment.WORLD_SIZE.get()
     if not environment.RANK.is_set() or not size.isdecimal() or int(size) < 2:
         return settings

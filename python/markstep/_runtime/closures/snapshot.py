@@ -47,7 +47,7 @@ class Snapshot:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Has this thread read from the snapshot, which is used up afterwards."""
+        """Makes this thread's reads come from the snapshot. A snapshot can be read only once."""
         try:
             with _RawReads(self), _pushed(_Ops(self)):
                 yield
@@ -110,7 +110,10 @@ def _freeze(storage: UntypedStorage) -> Any:
 
 @contextmanager
 def _pushed(mode: TorchDispatchMode) -> Iterator[None]:
-    """Entering a mode with `with` would also set flags that all threads share."""
+    """Makes a dispatch mode active on this thread alone.
+
+    Entering a mode with `with` would also set flags that all threads share.
+    """
     _push_mode(mode)
     try:
         yield

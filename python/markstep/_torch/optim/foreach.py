@@ -38,7 +38,10 @@ def _add_to_device_list(function_name: str) -> None:
 
 
 def _choose_sgd(original: Callable[..., Any], params: list[Any], **options: Any) -> Any:
-    """SGD does not pass `differentiable` on, and its foreach form cannot be differentiated."""
+    """Keeps SGD off its foreach form while autograd records the step.
+
+    SGD does not pass `differentiable` on, and its foreach form cannot be differentiated.
+    """
     if torch.is_grad_enabled() and any(map(is_device_tensor, params)):
         options["differentiable"] = True
     return original(params, **options)

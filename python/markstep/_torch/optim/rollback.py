@@ -152,7 +152,7 @@ def _log_of(optimizer: Optimizer) -> UndoLog | None:
 
 
 def _alive(optimizers: weakref.WeakValueDictionary[int, Optimizer]) -> list[Optimizer]:
-    """Unlike `values`, this is safe while another thread adds one."""
+    """Returns the optimizers. Unlike `values`, this is safe while another thread adds one."""
     return [each for reference in optimizers.valuerefs() if (each := reference()) is not None]
 
 

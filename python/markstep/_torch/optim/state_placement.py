@@ -66,7 +66,10 @@ def _set_state(original: Callable[..., None], optimizer: Optimizer, state: Any) 
 
 
 def _return_counts_to_host(optimizer: Optimizer) -> None:
-    """A `map_location` moves the counts too, and reading each would then cut every step."""
+    """Moves the step counts back to the host after a load.
+
+    A `map_location` moves them to the device, where reading each would split every step.
+    """
     for group in optimizer.param_groups:
         for weight in () if _counts_on_device(group) else group["params"]:
             state = optimizer.state.get(weight, {})

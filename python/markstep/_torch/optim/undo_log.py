@@ -122,7 +122,10 @@ def _subtract_step_counts(optimizer: Optimizer, undone: Snapshot, later: list[Sn
 
 
 def _drop_failed_gradients(optimizer: Optimizer) -> None:
-    """Eager would not have made them, and the next backward pass would add to them."""
+    """Removes the gradients that a failed step made.
+
+    Eager would not have made them, and the next backward pass would add to them.
+    """
     for group in optimizer.param_groups:
         for weight in group["params"]:
             if is_plain_device_tensor(weight.grad) and torch.ops.markstep._is_from_failed_step(
