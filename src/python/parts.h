@@ -15,6 +15,11 @@ class Link;
 
 std::shared_ptr<collectives::Link> make_link(const py::handle& gloo, const py::handle& store);
 
+void define_process_exit(py::module_& module);
+void define_resources(py::module_& module);
+void define_recovery(py::module_& module);
+void define_kernel_facts(py::module_& module);
+void define_metrics(py::module_& module);
 void define_pjrt(py::module_& module);
 void define_replicas(py::module_& module);
 void define_profiler(py::module_& module);
