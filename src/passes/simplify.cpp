@@ -7,9 +7,27 @@
 namespace markstep {
 namespace {
 
+// The bits of an integer's magnitude, or of a float's significand.
+int64_t digits_of(DType dtype) {
+  switch (real_dtype(dtype)) {
+      // clang-format off
+    case DType::kBool: return 1;
+    case DType::kBF16: return 8;
+    case DType::kF16: return 11;
+    case DType::kF32: return 24;
+    case DType::kF64: return 53;
+    default: return 8 * size_of(dtype) - (is_unsigned(dtype) ? 0 : 1);
+      // clang-format on
+  }
+}
+
+// Whether `to` holds every value of `from` exactly.
 bool is_lossless(DType from, DType to) {
-  return from == DType::kBool || (from == DType::kU8 && to != DType::kBool) ||
-         (from == DType::kI32 && to == DType::kI64) || (from == DType::kBF16 && to == DType::kF32);
+  if (digits_of(from) > digits_of(to) || (is_complex(from) && !is_complex(to))) return false;
+  if (from == DType::kBool || is_unsigned(from)) return true;
+  if (is_integer(from)) return !is_unsigned(to);
+  // float16 has more digits than bfloat16, but a smaller range.
+  return is_in(kOnInexact, to) && !(from == DType::kBF16 && real_dtype(to) == DType::kF16);
 }
 
 // Elementwise ops broadcast by themselves, and need not compute the same element many times.

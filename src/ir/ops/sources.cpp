@@ -1,7 +1,6 @@
 #include "ir/ops/sources.h"
 
-#include <c10/util/BFloat16.h>
-#include <c10/util/Half.h>
+#include <c10/util/TypeCast.h>
 
 #include <cmath>
 
@@ -19,7 +18,7 @@ Element saturated(double value) {
 // A real dtype reads only the first of the two parts.
 template <class T>
 Element two_parts(double real, double imaginary) {
-  return Element::of(std::array{static_cast<T>(real), static_cast<T>(imaginary)});
+  return Element::of(std::array{c10::convert<T>(real), c10::convert<T>(imaginary)});
 }
 
 }  // namespace
@@ -49,9 +48,9 @@ Element Element::of(DType dtype, double real, double imaginary) {
 
 Element Element::of_integer(DType dtype, int64_t value) {
   if (is_integer(dtype)) return of(value & (~uint64_t{0} >> (64 - 8 * size_of(dtype))));
-  // Rounding to a double first could round a second time.
-  if (real_dtype(dtype) == DType::kF32) return of(static_cast<float>(value));
-  return of(dtype, static_cast<double>(value));
+  // PyTorch converts an integer to any narrower float by way of float32, and not of a double.
+  const bool is_double = real_dtype(dtype) == DType::kF64;
+  return of(dtype, is_double ? static_cast<double>(value) : static_cast<float>(value));
 }
 
 }  // namespace markstep

@@ -31,6 +31,26 @@ const Formula kFormulas[] = {
     {Function::kSin, [](double a, double, double) { return std::sin(a); }},
     {Function::kCos, [](double a, double, double) { return std::cos(a); }},
     {Function::kFloor, [](double a, double, double) { return std::floor(a); }},
+    {Function::kExp2, [](double a, double, double) { return std::exp2(a); }},
+    {Function::kLog2, [](double a, double, double) { return std::log2(a); }},
+    {Function::kLog10, [](double a, double, double) { return std::log10(a); }},
+    {Function::kErfc, [](double a, double, double) { return std::erfc(a); }},
+    {Function::kTan, [](double a, double, double) { return std::tan(a); }},
+    {Function::kAsin, [](double a, double, double) { return std::asin(a); }},
+    {Function::kAcos, [](double a, double, double) { return std::acos(a); }},
+    {Function::kAtan, [](double a, double, double) { return std::atan(a); }},
+    {Function::kSinh, [](double a, double, double) { return std::sinh(a); }},
+    {Function::kCosh, [](double a, double, double) { return std::cosh(a); }},
+    {Function::kAsinh, [](double a, double, double) { return std::asinh(a); }},
+    {Function::kAcosh, [](double a, double, double) { return std::acosh(a); }},
+    {Function::kAtanh, [](double a, double, double) { return std::atanh(a); }},
+    {Function::kCeil, [](double a, double, double) { return std::ceil(a); }},
+    {Function::kTrunc, [](double a, double, double) { return std::trunc(a); }},
+    {Function::kRound, [](double a, double, double) { return std::nearbyint(a); }},
+    {Function::kFmod, [](double a, double b, double) { return std::fmod(a, b); }},
+    {Function::kAtan2, [](double a, double b, double) { return std::atan2(a, b); }},
+    {Function::kHypot, [](double a, double b, double) { return std::hypot(a, b); }},
+    {Function::kCopysign, [](double a, double b, double) { return std::copysign(a, b); }},
     {Function::kAdd, [](double a, double b, double) { return a + b; }},
     {Function::kSub, [](double a, double b, double) { return a - b; }},
     {Function::kMul, [](double a, double b, double) { return a * b; }},
@@ -45,7 +65,18 @@ const Formula kFormulas[] = {
     {Function::kWhere, [](double a, double b, double c) { return a != 0 ? b : c; }},
     {Function::kMulAdd, [](double a, double b, double c) { return a * b + c; }},
 };
-static_assert(std::size(kFormulas) == kFunctions.size());
+// Of the functions on floats, only `complex` has no formula.
+static_assert(std::ssize(kFormulas) + 1 ==
+              std::ranges::count_if(kFunctions, [](const FunctionInfo& each) {
+                return is_in(each.domain, DType::kF32);
+              }));
+
+// Moves an operand into the function's domain.
+float within_domain(Function function, float value) {
+  using enum Function;
+  if (function == kAsin || function == kAcos || function == kAtanh) return value / 4;
+  return function == kAcosh ? value + 1 : value;
+}
 
 TEST_P(Loops, EveryFunctionAtEveryLength) {
   for (const auto& [function, plain] : kFormulas) {
@@ -58,7 +89,8 @@ TEST_P(Loops, EveryFunctionAtEveryLength) {
         spec.operands.push_back({DType::kF32, {length, 1}});
         if (operand == 3) break;
         const int64_t least = function == Function::kWhere ? 0 : 2;
-        for (float& value : data[operand]) value = static_cast<float>(between(least, 10)) / 4;
+        for (float& value : data[operand])
+          value = within_domain(function, static_cast<float>(between(least, 10)) / 4);
         spec.values.push_back({Is::kLoad, DType::kF32, {operand}});
         if (operand < info(function).arity) arguments.push_back(operand);
       }
@@ -94,8 +126,9 @@ TEST_P(Loops, OurOwnFunctionsOverAllFloats) {
                {{Is::kLoad, DType::kF32, {0}}, {Is::kApply, DType::kF32, {0}, function}},
                {{As::kStore, 1, 1}}})
         ->run(addresses, workers);
+    const auto plain = std::ranges::find(kFormulas, function, &Formula::function)->plain;
     for (size_t at = 0; at < x.size(); ++at) {
-      const double want = kFormulas[static_cast<size_t>(function)].plain(x[at], 0, 0);
+      const double want = plain(x[at], 0, 0);
       ASSERT_TRUE(std::isnan(want) ? std::isnan(got[at])
                                    : got[at] == static_cast<float>(want) ||
                                          std::abs(got[at] - want) <=
@@ -198,6 +231,13 @@ TEST_P(Loops, AnyStridesAndReductions) {
   }
 }
 
+constexpr std::array kCompiledFunctions = [] {
+  using enum Function;
+  return std::array{kNeg,      kAbs,     kSqrt,    kExp,   kSigmoid,  kTanh, kErf,       kFloor,
+                    kCeil,     kRound,   kTrunc,   kAdd,   kSub,      kMul,  kDiv,       kMulAdd,
+                    kCopysign, kMaximum, kMinimum, kEqual, kNotEqual, kLess, kLessEqual, kWhere};
+}();
+
 // Long enough that values leave the registers, with stores in place and bytes both ways.
 TEST_P(Loops, MachineCodeGivesTheInterpretersValuesForRandomFormulas) {
   for (int round = 0; round < 400; ++round) {
@@ -220,10 +260,9 @@ TEST_P(Loops, MachineCodeGivesTheInterpretersValuesForRandomFormulas) {
         {Is::kLoad, DType::kBool, {add_operand(DType::kBool, strides[round % 2])}});
     int overwriting = -1;
     for (int64_t left = between(1, 60); left > 0; --left) {
-      const FunctionInfo& chosen = kFunctions[between(0, kFunctions.size() - 1)];
-      const Function library[] = {Function::kExpm1, Function::kLog, Function::kLog1p,
-                                  Function::kSin,   Function::kCos, Function::kPow};
-      if (std::ranges::count(library, chosen.function) != 0) {
+      const FunctionInfo& chosen =
+          info(kCompiledFunctions[between(0, std::ssize(kCompiledFunctions) - 1)]);
+      if (between(0, 3) == 0) {
         spec.values.push_back(
             {Is::kLoad, DType::kF32, {add_operand(DType::kF32, strides[between(0, 3)])}});
         continue;

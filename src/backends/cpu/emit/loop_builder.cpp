@@ -11,6 +11,12 @@ namespace {
 
 using kernels::LoopSpec;
 
+// Whether the function's result, which the loop computes in its held dtype, may not fit `dtype`.
+bool needs_narrowing(Function function, DType dtype) {
+  if (dtype == DType::kBool || kernels::held_dtype(dtype) == dtype) return false;
+  return is_integer(dtype) ? function != Function::kWhere : !is_exact_on_floats(function);
+}
+
 class LoopBuilder {
  public:
   LoopBuilder(const Plan& plan, std::span<const NodeId> nodes, int64_t width)
@@ -40,17 +46,17 @@ class LoopBuilder {
       for (const ValueId each : graph_.results(node)) add_operand(each, iteration);
       return;
     }
+    using enum LoopSpec::Value::Kind;
+    const DType dtype = graph_.type(result).dtype;
     const auto* apply = op.as<Apply>();
-    LoopSpec::Value made{apply ? LoopSpec::Value::Kind::kApply : LoopSpec::Value::Kind::kCast,
-                         graph_.type(result).dtype, std::move(arguments),
-                         apply ? apply->function : Function{}};
-    // Expressions that were written or recomputed apart often meet in one loop.
-    const bool is_stored = std::ranges::count(writes, result) != 0;
-    auto value =
-        static_cast<int>(std::ranges::find(loop_.spec.values, made) - loop_.spec.values.begin());
-    if (value == std::ssize(loop_.spec.values) || (is_stored && stores(value))) {
-      value = add_value(std::move(made));
+    if (apply != nullptr && needs_narrowing(apply->function, dtype)) {
+      arguments = {find_or_add({kApply, kernels::held_dtype(dtype), arguments, apply->function})};
+      apply = nullptr;
     }
+    const bool is_stored = std::ranges::count(writes, result) != 0;
+    const int value = find_or_add(
+        {apply ? kApply : kCast, dtype, std::move(arguments), apply ? apply->function : Function{}},
+        is_stored);
     computed_.emplace_back(result, value);
     if (is_stored) {
       loop_.spec.results.push_back(
@@ -86,6 +92,15 @@ class LoopBuilder {
   int add_value(LoopSpec::Value value) {
     loop_.spec.values.push_back(std::move(value));
     return static_cast<int>(loop_.spec.values.size()) - 1;
+  }
+
+  // Expressions that were written or recomputed apart often meet in one loop, and share a value.
+  // A value is stored at most once, though.
+  int find_or_add(LoopSpec::Value wanted, bool is_stored = false) {
+    const std::vector<LoopSpec::Value>& values = loop_.spec.values;
+    const auto found = static_cast<int>(std::ranges::find(values, wanted) - values.begin());
+    const bool is_new = found == std::ssize(values) || (is_stored && stores(found));
+    return is_new ? add_value(std::move(wanted)) : found;
   }
 
   int add_operand(ValueId value, const Iteration& iteration) {

@@ -102,6 +102,44 @@ MS_INLINE inline V round_to_bf16(V x) {
   return select(is_nan(x), V::of_bits(0x7fc00000), raised & V::of_bits(-0x10000));
 }
 
+// The least normal float16, and the least power of two that is too large for one.
+inline constexpr float kLeastNormalF16 = 0x1p-14F, kPastF16 = 0x1p16F;
+// The difference between the two exponents' biases, in the place of a float32's exponent.
+inline constexpr int32_t kF16Rebias = (127 - 15) << 23;
+// A float32 has this many more bits of fraction than a float16.
+inline constexpr int kF16DroppedBits = 13;
+inline constexpr int32_t kInfinityBits = 0x7f800000;
+
+// To the nearest float16, and to the even one of two. The sum has no room for the dropped bits.
+template <class V>
+MS_INLINE inline V round_to_f16(V x) {
+  const V binade = clamp(x & V::of_bits(kInfinityBits), kLeastNormalF16, kPastF16);
+  const V shifter = add_bits(binade, V::of_bits(kF16DroppedBits << 23));
+  const V rounded = (abs(x) + shifter) - shifter;
+  return with_sign(select(kPastF16 - 1 < rounded, V::of_bits(kInfinityBits), rounded), x);
+}
+
+// These two convert between a float16's bits, in the low half of a lane, and its value. The CPU's
+// own instructions would change a signalling NaN, and a copy must keep every bit: quantised weights
+// are stored in tensors that say float16.
+template <class V>
+MS_INLINE inline V unpack_f16(V bits) {
+  const V moved = (bits & V::of_bits(0x7fff)) << kF16DroppedBits;
+  const V normal = add_bits(moved, V::of_bits(kF16Rebias));
+  const V finite = select(normal < kLeastNormalF16, (normal + normal) - kLeastNormalF16, normal);
+  return with_sign(select(normal < kPastF16, finite, moved | V::of_bits(kInfinityBits)),
+                   bits << 16);
+}
+
+// `x` must be exactly a float16. The high half of the lane repeats the sign.
+template <class V>
+MS_INLINE inline V pack_f16(V x) {
+  const V size = abs(x);
+  const V normal = select(size < kLeastNormalF16, (size + kLeastNormalF16) * 0.5F, size);
+  const V moved = select(size < kPastF16, subtract_bits(normal, V::of_bits(kF16Rebias)), size);
+  return with_sign((moved << (16 - kF16DroppedBits)) & V::of_bits(0x7fff0000), x) >> 16;
+}
+
 // e^x as fraction * 2^(exponent - 127). The exponent is an integer in the low bits.
 template <class V>
 struct Split {

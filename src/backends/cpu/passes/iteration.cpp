@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/ops/elementwise.h"
+#include "ir/ops/reductions.h"
 #include "ir/ops/views.h"
 
 namespace markstep::cpu {
@@ -64,7 +64,9 @@ bool is_loop_node(const Graph& graph, NodeId node) {
   const Op& op = graph.op(node);
   if (!op.is(kElementwise) && !op.is(kReduction)) return false;
   const Type& result = graph.type(graph.result(node));
-  return is_castable(result.dtype) && result.numel() != 0;
+  if (result.numel() == 0) return false;
+  if (op.is(kElementwise)) return is_arithmetic(result.dtype);
+  return result.dtype == DType::kF32 && (op.as<Sum>() != nullptr || op.as<Moments>() != nullptr);
 }
 
 Iteration::Iteration(const Plan& plan, NodeId node)

@@ -1,9 +1,11 @@
 #include "backends/pjrt/hlo/arithmetic.h"
 
+#include <cmath>
 #include <limits>
 
 #include "backends/pjrt/hlo/shapes.h"
 #include "ir/ops/views.h"
+#include "support/function.h"
 
 namespace markstep::pjrt {
 namespace {
@@ -20,6 +22,16 @@ Hlos matched(const Operand& a, const Operand& b, Dims shape = {}) {
   }
   for (Hlo& each : both) each = broadcast(each, shape);
   return both;
+}
+
+struct FloatFormat {
+  int exponent_bits, mantissa_bits;
+};
+
+FloatFormat format_of(DType dtype) {
+  if (dtype == DType::kBF16) return {8, 7};
+  if (dtype == DType::kF16) return {5, 10};
+  return dtype == DType::kF32 ? FloatFormat{8, 23} : FloatFormat{11, 52};
 }
 
 }  // namespace
@@ -54,6 +66,27 @@ Hlo rounded_product(const Operand& a, const Operand& b) {
 
 Hlo convert(const Hlo& x, DType dtype) {
   return x.dtype == dtype ? x : x.builder->op("convert", {x}, {dtype, x.shape});
+}
+
+Hlo rounded_to(const Hlo& x, DType dtype) {
+  const auto [exponent_bits, mantissa_bits] = format_of(dtype);
+  Hlo rounded = x.builder->op(
+      "reduce_precision", {x}, x.type(),
+      text("exponent_bits = {} : i32, mantissa_bits = {} : i32", exponent_bits, mantissa_bits));
+  // With a narrower exponent, that op turns what should become a denormal into zero.
+  if (exponent_bits < format_of(x.dtype).exponent_bits) {
+    const double least_normal = std::ldexp(1, 2 - (1 << (exponent_bits - 1))),
+                 spacing = std::ldexp(least_normal, -mantissa_bits);
+    const Hlo denormal = unary("round_nearest_even", x * (1 / spacing)) * spacing;
+    rounded = select(unary("abs", x) < least_normal, denormal, rounded);
+  }
+  return convert(rounded, dtype);
+}
+
+Hlo make_complex(const Operand& real_part, const Operand& imaginary_part) {
+  const Hlos both = matched(real_part, imaginary_part);
+  return both[0].builder->op("complex", both,
+                             {result_dtype(Function::kComplex, both[0].dtype), both[0].shape});
 }
 
 }  // namespace markstep::pjrt

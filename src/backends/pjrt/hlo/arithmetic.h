@@ -22,6 +22,12 @@ Hlo binary(std::string_view name, const Operand& a, const Operand& b);
 Hlo compare(std::string_view direction, const Operand& a, const Operand& b);
 Hlo select(const Hlo& condition, const Operand& a, const Operand& b);
 Hlo convert(const Hlo& x, DType dtype);
+// Converts a float to a dtype that is no wider, and rounds it for certain. XLA drops a `convert`
+// that a later one undoes, and keeps a bfloat16 op's result in float32 where that saves work.
+Hlo rounded_to(const Hlo& x, DType dtype);
+inline Hlo real(const Hlo& z) { return z.builder->op("real", {z}, {real_dtype(z.dtype), z.shape}); }
+inline Hlo imag(const Hlo& z) { return z.builder->op("imag", {z}, {real_dtype(z.dtype), z.shape}); }
+Hlo make_complex(const Operand& real_part, const Operand& imaginary_part);
 // To a dtype of the same width.
 inline Hlo bitcast(const Hlo& x, DType dtype) {
   return x.builder->op("bitcast_convert", {x}, {dtype, x.shape});
@@ -37,6 +43,7 @@ inline Hlo operator^(const Operand& a, const Operand& b) { return binary("xor", 
 inline Hlo operator>>(const Operand& a, const Operand& b) {
   return binary("shift_right_logical", a, b);
 }
+inline Hlo operator<<(const Operand& a, const Operand& b) { return binary("shift_left", a, b); }
 inline Hlo larger(const Operand& a, const Operand& b) { return binary("maximum", a, b); }
 inline Hlo smaller(const Operand& a, const Operand& b) { return binary("minimum", a, b); }
 

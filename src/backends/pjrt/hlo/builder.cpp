@@ -104,9 +104,7 @@ std::string Builder::region(const std::vector<Type>& arguments, const Body& body
 }
 
 Hlo Builder::constant(DType dtype, double value) {
-  const bool is_unsigned = dtype == kU32 || dtype == kU64;
-  return constant(
-      dtype, is_unsigned ? Element::of(static_cast<uint64_t>(value)) : Element::of(dtype, value));
+  return constant(dtype, Element::of(dtype, value));
 }
 
 Hlo Builder::constant(DType dtype, const Element& element) {

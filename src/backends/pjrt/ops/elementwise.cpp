@@ -5,22 +5,95 @@
 namespace markstep::pjrt {
 namespace {
 
-Hlo polynomial(const Hlo& x, std::initializer_list<double> highest_first) {
-  Operand total = *highest_first.begin();
-  for (const double coefficient : std::span(highest_first).subspan(1))
-    total = total * x + coefficient;
-  return total.value;
+bool has_op_in_stablehlo(Function function, DType dtype) {
+  using enum Function;
+  switch (function) {
+      // clang-format off
+    case kExp2: case kLog2: case kLog10: case kErf: case kErfc: case kTan: case kAsin: case kAcos:
+    case kAtan: case kSinh: case kCosh: case kAsinh: case kAcosh: case kAtanh: case kTrunc:
+    case kHypot:
+      return false;
+    // XLA's complex root ignores the sign of a zero, which chooses the side of the branch cut.
+    case kSqrt: case kSigmoid: return !is_complex(dtype);
+    // XLA's integer power reads only the lowest bits of the exponent.
+    case kPow: return !is_integer(dtype);
+    default: return true;
+      // clang-format on
+  }
 }
 
-// StableHLO has none. Abramowitz and Stegun, 7.1.26, and the series where that would lose the
-// relative accuracy of a small result.
-Hlo error_function(const Hlo& x) {
-  const Hlo size = unary("abs", x), square = x * x, t = 1 / (size * 0.3275911 + 1);
-  const Hlo tail =
-      t * polynomial(t, {1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592});
-  const Hlo series =
-      x * polynomial(square, {0.005223978, -0.026866171, 0.112837917, -0.376126389, 1.128379167});
-  return select(size < 0.375, series, unary("sign", x) * (1 - tail * exp(unary("negate", square))));
+// A 16-bit float stays one where the op is exact, or rounds correctly. Other functions are
+// approximations, which a plugin may compute in several 16-bit steps.
+Support apply_support(const Apply& op, InputTypes inputs) {
+  const DType dtype = inputs[inputs.size() - 1].dtype;
+  if (opmath_dtype(dtype) != dtype) {
+    const bool is_basic = op.function >= Function::kAdd && op.function <= Function::kDiv;
+    if (dtype == DType::kC32 || op.function == Function::kComplex ||
+        !(is_basic || is_exact_on_floats(op.function))) {
+      return Support::kWidened;
+    }
+  }
+  return has_op_in_stablehlo(op.function, dtype) ? Support::kNative : Support::kDecomposed;
+}
+
+Hlo with_sign_of(const Hlo& magnitude, const Hlo& model) {
+  const int64_t bytes = size_of(model.dtype);
+  const DType bits = bytes == 2 ? DType::kI16 : bytes == 4 ? DType::kI32 : DType::kI64;
+  const Hlo size = unary("abs", magnitude);
+  return select(bitcast(model, bits) < 0, unary("negate", size), size);
+}
+
+Hlo applied(Function function, const Hlos& in) {
+  const DType dtype = in.back().dtype;
+  const auto one = [&](std::string_view name) { return unary(name, in[0]); };
+  const auto two = [&](std::string_view name) { return binary(name, in[0], in[1]); };
+  // Of two equal floats we give the second, where StableHLO puts -0 below +0.
+  const auto first_if = [&](const Hlo& wins) { return select(wins | is_nan(in[0]), in[0], in[1]); };
+  const auto test = [&](std::string_view how) { return as_flags(compare(how, in[0], in[1])); };
+  using enum Function;
+  switch (function) {
+      // clang-format off
+    case kNeg: return one("negate");
+    case kAbs: return is_unsigned(dtype) ? in[0] : one("abs");
+    case kSqrt: return one("sqrt");
+    case kExp: return exp(in[0]);
+    case kExpm1: return one("exponential_minus_one");
+    case kLog: return one("log");
+    case kLog1p: return one("log_plus_one");
+    case kSigmoid: return sigmoid(in[0]);
+    case kTanh: return tanh(in[0]);
+    case kSin: return one("sine");
+    case kCos: return one("cosine");
+    case kFloor: return one("floor");
+    case kCeil: return one("ceil");
+    case kRound: return one("round_nearest_even");
+    case kReal: return real(in[0]);
+    case kImag: return imag(in[0]);
+    case kComplex: return make_complex(in[0], in[1]);
+    case kAdd: return two("add");
+    case kSub: return two("subtract");
+    case kMul: return is_floating(dtype) ? rounded_product(in[0], in[1]) : two("multiply");
+    case kDiv: return two("divide");
+    case kFmod: return two("remainder");
+    case kPow: return two("power");
+    case kAtan2: return two("atan2");
+    case kCopysign: return with_sign_of(in[0], in[1]);
+    case kMaximum: return is_floating(dtype) ? first_if(in[1] < in[0]) : two("maximum");
+    case kMinimum: return is_floating(dtype) ? first_if(in[0] < in[1]) : two("minimum");
+    case kAnd: return two("and");
+    case kOr: return two("or");
+    case kXor: return two("xor");
+    case kShiftLeft: return in[0] << in[1];
+    case kShiftRight: return is_unsigned(dtype) ? in[0] >> in[1] : two("shift_right_arithmetic");
+    case kEqual: return test("EQ");
+    case kNotEqual: return test("NE");
+    case kLess: return test("LT");
+    case kLessEqual: return test("LE");
+    case kWhere: return select(as_predicate(in[0]), in[1], in[2]);
+    case kMulAdd: return in[0] * in[1] + in[2];
+    default: fail_invariant(__FILE__, __LINE__, text("{} was not decomposed", function));
+      // clang-format on
+  }
 }
 
 Hlo lower_apply(const Apply& op, const Site& site) {
@@ -29,66 +102,61 @@ Hlo lower_apply(const Apply& op, const Site& site) {
   if (site.input_dtype == DType::kBool) {
     for (Hlo& operand : in) operand = as_flags(as_predicate(operand));
   }
-  const auto one = [&](std::string_view name) { return unary(name, in[0]); };
-  const auto two = [&](std::string_view name) { return binary(name, in[0], in[1]); };
-  const bool is_real = is_float(site.result.dtype);
-  // Of two equal floats we give the second, where StableHLO puts -0 below +0.
-  const auto first_if = [&](const Hlo& wins) { return select(wins | is_nan(in[0]), in[0], in[1]); };
-  const auto test = [&](std::string_view how) { return as_flags(compare(how, in[0], in[1])); };
-  switch (op.function) {
-      // clang-format off
-    case Function::kNeg: return one("negate");
-    case Function::kAbs: return site.input_dtype == DType::kBool ? in[0] : one("abs");
-    case Function::kSqrt: return one("sqrt");
-    case Function::kExp: return exp(in[0]);
-    case Function::kExpm1: return one("exponential_minus_one");
-    case Function::kLog: return one("log");
-    case Function::kLog1p: return one("log_plus_one");
-    case Function::kSigmoid: return sigmoid(in[0]);
-    case Function::kTanh: return tanh(in[0]);
-    case Function::kErf: return error_function(in[0]);
-    case Function::kSin: return one("sine");
-    case Function::kCos: return one("cosine");
-    case Function::kFloor: return one("floor");
-    case Function::kAdd: return two("add");
-    case Function::kSub: return two("subtract");
-    case Function::kMul: return is_real ? rounded_product(in[0], in[1]) : two("multiply");
-    case Function::kDiv: return two("divide");
-    case Function::kPow: return two("power");
-    case Function::kMaximum: return is_real ? first_if(in[1] < in[0]) : two("maximum");
-    case Function::kMinimum: return is_real ? first_if(in[0] < in[1]) : two("minimum");
-    case Function::kEqual: return test("EQ");
-    case Function::kNotEqual: return test("NE");
-    case Function::kLess: return test("LT");
-    case Function::kLessEqual: return test("LE");
-    case Function::kWhere: return select(as_predicate(in[0]), in[1], in[2]);
-    case Function::kMulAdd: return in[0] * in[1] + in[2];
-      // clang-format on
-  }
-  fail_invariant(__FILE__, __LINE__, "an unknown function");
+  const Hlo result = applied(op.function, in);
+  const bool may_skip_rounding = result.dtype == DType::kBF16 && !is_exact_on_floats(op.function);
+  return may_skip_rounding ? rounded_to(result, result.dtype) : result;
 }
 
-// StableHLO saturates, where eager gives x86's value for all that does not fit.
-Hlo truncated(const Hlo& x, DType dtype) {
-  const double limit = dtype == DType::kI32 ? 0x1p31 : 0x1p63;
-  return select(unary("abs", x) < limit, convert(x, dtype), -limit);
+// StableHLO saturates. Eager converts to a signed integer of 32 or 64 bits, gets the least one for
+// all that does not fit (as x86 does), and then drops the high bits.
+Hlo float_to_integer(const Hlo& x, DType dtype) {
+  const bool is_long = size_of(dtype) == 8 || dtype == DType::kU8 || dtype == DType::kU32;
+  const double limit = is_long ? 0x1p63 : 0x1p31;
+  const Hlo whole =
+      select(unary("abs", x) < limit, convert(x, is_long ? DType::kI64 : DType::kI32), -limit);
+  if (dtype != DType::kU64) return convert(whole, dtype);
+  return select(x < limit, bitcast(whole, dtype), convert(x, dtype));
 }
 
-// On the bits, since XLA drops a conversion that is later undone, and with it the rounding.
-Hlo rounded_to_bf16(const Hlo& x) {
-  const Hlo bits = bitcast(x, kU32), nearest_even = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-  return bitcast(convert(select(is_nan(x), 0x7fc0, nearest_even), kU16), DType::kBF16);
+// `x` is a real number or a predicate, and `dtype` a float or an integer.
+Hlo cast_real(Hlo x, DType dtype) {
+  if (x.dtype == dtype) return x;
+  if (is_16_bit_float(x.dtype) || (is_16_bit_float(dtype) && !is_floating(x.dtype)))
+    x = convert(x, DType::kF32);
+  if (!is_floating(x.dtype)) return convert(x, dtype);
+  if (!is_floating(dtype)) return float_to_integer(x, dtype);
+  return size_of(dtype) < size_of(x.dtype) ? rounded_to(x, dtype) : convert(x, dtype);
+}
+
+// StableHLO has no complex32, so one is held as the bits of its two parts.
+Hlo unpack_complex32(const Hlo& bits) {
+  const auto part = [](const Hlo& low) {
+    return convert(bitcast(convert(low, DType::kU16), DType::kF16), DType::kF32);
+  };
+  const Hlo real_part = part(bits);
+  return make_complex(real_part, part(bits >> 16));
+}
+
+Hlo pack_complex32(const Hlo& real_part, const Hlo& imaginary_part) {
+  const auto bits = [](const Hlo& part) {
+    return convert(bitcast(part, DType::kU16), DType::kU32);
+  };
+  const Hlo low = bits(real_part);
+  return low | (bits(imaginary_part) << 16);
 }
 
 Hlo lower_cast(const Cast& op, const Site& site) {
-  Hlo x = site.input_dtype == DType::kBool ? as_predicate(site.in[0]) : site.in[0];
+  const Hlo x = site.input_dtype == DType::kBool  ? as_predicate(site.in[0])
+                : site.input_dtype == DType::kC32 ? unpack_complex32(site.in[0])
+                                                  : site.in[0];
   if (op.dtype == DType::kBool) return as_flags(x.dtype == DType::kBool ? x : as_predicate(x));
-  if (x.dtype == DType::kBF16) x = convert(x, DType::kF32);
-  if (op.dtype == DType::kBF16) return rounded_to_bf16(convert(x, DType::kF32));
-  if (is_float(x.dtype) && !is_float(op.dtype)) {
-    x = truncated(x, op.dtype == DType::kI32 ? DType::kI32 : DType::kI64);
-  }
-  return convert(x, op.dtype);
+  const DType part = real_dtype(op.dtype);
+  Hlo real_part = cast_real(is_complex(x.dtype) ? real(x) : x, part);
+  if (!is_complex(op.dtype)) return real_part;
+  const Hlo imaginary_part =
+      is_complex(x.dtype) ? cast_real(imag(x), part) : site.builder.constant(part, 0.0);
+  return op.dtype == DType::kC32 ? pack_complex32(real_part, imaginary_part)
+                                 : make_complex(real_part, imaginary_part);
 }
 
 }  // namespace
@@ -97,7 +165,7 @@ const Family kElementwiseFamily([](Lowerings& all) {
   all.add(+[](const Constant& op, const Site& site) {
     return site.builder.constant(site.result.dtype, Element::of(op.dtype, op.value));
   });
-  all.add(lower_apply);
+  all.add(lower_apply, apply_support);
   all.add(lower_cast);
 });
 

@@ -42,6 +42,12 @@ inline Sizes even_edges(int64_t total, int64_t parts, int64_t unit = 1) {
   return all;
 }
 
+// The dtype in which a loop holds and computes on elements. A boolean is held as 0 or 1.
+constexpr DType held_dtype(DType dtype) {
+  if (dtype == DType::kBool) return DType::kF32;
+  return is_integer(dtype) && dtype != DType::kU64 ? DType::kI64 : opmath_dtype(dtype);
+}
+
 struct LoopSpec {
   struct Operand {
     DType dtype;
@@ -50,6 +56,7 @@ struct LoopSpec {
   struct Value {
     enum class Kind : uint8_t { kLoad, kApply, kCast };
     Kind kind;
+    // A function is computed in the held dtype. Only a cast rounds or wraps to a narrower one.
     DType dtype;
     // The operand of a load; otherwise earlier values.
     std::vector<int> arguments;

@@ -1,19 +1,18 @@
 // The interpreter's registers are tiles of a few hundred elements, and an instruction is a vector
-// loop over a tile. Booleans (0 or 1) and bf16 are held as floats, and all integers as i64.
+// loop over a tile.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "support/dtype.h"
-#include "support/function.h"
+#include "backends/cpu/kernels/api/loop.h"
 
 namespace markstep::kernels {
 
-constexpr bool held_as_float(DType dtype) {
-  return dtype == DType::kF32 || dtype == DType::kBool || dtype == DType::kBF16;
+constexpr bool held_as_float(DType dtype) { return held_dtype(dtype) == DType::kF32; }
+constexpr int64_t held_bytes(DType dtype) {
+  return held_as_float(dtype) ? 4 : dtype == DType::kC128 ? 16 : 8;
 }
-constexpr int64_t held_bytes(DType dtype) { return held_as_float(dtype) ? 4 : 8; }
 
 // Instructions advance by this many elements at a time.
 inline constexpr int64_t kStride = MARKSTEP_LANES == 16 ? 64 : 32;

@@ -23,8 +23,7 @@ struct Space {
     operands.reserve(spec.operands.size());
     for (const auto& [dtype, strides] : spec.operands) {
       operands.push_back({size_of(dtype), strides.end()[-2], strides.back(),
-                          dtype == DType::kF32 || dtype == DType::kI64,
-                          Sizes(strides.begin(), strides.end() - 2)});
+                          held_dtype(dtype) == dtype, Sizes(strides.begin(), strides.end() - 2)});
     }
     for (const LoopSpec::Result& result : spec.results) {
       if (result.kind == LoopSpec::Result::Kind::kStore) continue;

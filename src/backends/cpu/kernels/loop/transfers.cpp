@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "backends/cpu/kernels/loop/registers.h"
-#include "backends/cpu/kernels/simd.h"
+#include "backends/cpu/kernels/math.h"
 #include "support/error.h"
 
 namespace markstep::kernels {
@@ -12,12 +12,23 @@ namespace {
 enum class Flag : uint8_t {};
 
 // The high half of a float that was rounded before.
-struct Half {
+struct BFloat16Bits {
   uint16_t bits;
 
-  explicit Half(float value) : bits(std::bit_cast<uint32_t>(value) >> 16) {}
+  explicit BFloat16Bits(float value) : bits(std::bit_cast<uint32_t>(value) >> 16) {}
   // NOLINTNEXTLINE(*-explicit-constructor)
   operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+};
+
+// The bits of a complex number.
+template <class Part>
+struct PartBits {
+  Part real, imaginary;
+
+  template <class Other>
+  operator PartBits<Other>() const {  // NOLINT(*-explicit-constructor)
+    return {static_cast<Other>(real), static_cast<Other>(imaginary)};
+  }
 };
 
 template <class Held, class Stored>
@@ -60,23 +71,52 @@ void scatter(const Patch& patch, std::byte* tile) {
   }
 }
 
+template <class Held, math::Lanes (*kConvert)(math::Lanes)>
+void convert_tile(const Patch& patch, std::byte* tile) {
+  constexpr int64_t kParts = sizeof(Held) / sizeof(uint32_t);
+  auto* lanes = reinterpret_cast<float*>(tile);
+  for_each_vector(patch.rows * patch.columns * kParts, [&](int64_t at, int64_t count) MS_INLINE {
+    store(lanes + at, kConvert(load(lanes + at, count)).value, count);
+  });
+}
+
+template <class Stored, class Held = Stored>
+constexpr std::pair<Transfer, Transfer> kTransfers{gather<Stored, Held>, scatter<Stored, Held>};
+
+// The bits of each float16 move to a lane of their own, and are converted there. Nothing reads a
+// tile after its store, so the store may convert it in place too.
+template <class Stored, class Held>
+std::pair<Transfer, Transfer> float16_transfers() {
+  return {[](const Patch& patch, std::byte* tile) {
+            gather<Stored, Held>(patch, tile);
+            convert_tile<Held, math::unpack_f16>(patch, tile);
+          },
+          [](const Patch& patch, std::byte* tile) {
+            convert_tile<Held, math::pack_f16>(patch, tile);
+            scatter<Stored, Held>(patch, tile);
+          }};
+}
+
 std::pair<Transfer, Transfer> transfers(DType dtype) {
   switch (dtype) {
-    case DType::kF32:
-      return {gather<float, float>, scatter<float, float>};
-    case DType::kBF16:
-      return {gather<Half, float>, scatter<Half, float>};
-    case DType::kBool:
-      return {gather<Flag, float>, scatter<uint8_t, float>};
-    case DType::kI64:
-      return {gather<int64_t, int64_t>, scatter<int64_t, int64_t>};
-    case DType::kI32:
-      return {gather<int32_t, int64_t>, scatter<int32_t, int64_t>};
-    case DType::kU8:
-      return {gather<uint8_t, int64_t>, scatter<uint8_t, int64_t>};
-    default:
-      fail_invariant(__FILE__, __LINE__, text("a loop cannot hold {}", dtype));
+      // clang-format off
+    case DType::kBool: return {gather<Flag, float>, scatter<uint8_t, float>};
+    case DType::kF32: return kTransfers<float>;
+    case DType::kBF16: return kTransfers<BFloat16Bits, float>;
+    case DType::kF16: return float16_transfers<uint16_t, uint32_t>();
+    case DType::kC32: return float16_transfers<PartBits<uint16_t>, PartBits<uint32_t>>();
+    case DType::kI8: return kTransfers<int8_t, int64_t>;
+    case DType::kI16: return kTransfers<int16_t, int64_t>;
+    case DType::kI32: return kTransfers<int32_t, int64_t>;
+    case DType::kU8: return kTransfers<uint8_t, int64_t>;
+    case DType::kU16: return kTransfers<uint16_t, int64_t>;
+    case DType::kU32: return kTransfers<uint32_t, int64_t>;
+    case DType::kI64: case DType::kU64: case DType::kF64: case DType::kC64:
+      return kTransfers<int64_t>;
+    case DType::kC128: return kTransfers<PartBits<int64_t>>;
+      // clang-format on
   }
+  fail_invariant(__FILE__, __LINE__, text("a loop cannot hold {}", dtype));
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ Encoding encoding(Opcode opcode) {
   switch (opcode) {
     case Opcode::kSqrt:
       return {{0, 1, 0x51}};
-    case Opcode::kFloor:
+    case Opcode::kRound:
       return {{1, 3, 0x08}};
     case Opcode::kAdd:
       return {{0, 1, 0x58}, true};
@@ -218,15 +218,15 @@ class Emitter {
   }
 
   void compute(const Formula::Step& step, int to, Place a, Place b, Place c) {
-    constexpr uint8_t kQuietlyDown = 9;
+    constexpr uint8_t kQuietly = 8;  // Rounding raises no flag.
     const auto [op, commutes] = encoding(step.opcode);
     switch (step.opcode) {
       case Opcode::kLoadNarrow:
         return code_.vector(a.scale == 1 ? kWidenBytes : kWidenShorts, to, 0, a);
       case Opcode::kSqrt:
         return code_.vector(op, to, 0, a);
-      case Opcode::kFloor:
-        return code_.vector(op, to, 0, a, kQuietlyDown);
+      case Opcode::kRound:
+        return code_.vector(op, to, 0, a, kQuietly | step.detail);
       case Opcode::kCompare:
         return code_.vector(op, to, held(a), b, step.detail);
       case Opcode::kSelect:

@@ -77,6 +77,9 @@ std::optional<Forms> apply(Function function, const Forms& first, Term b, Term c
     const Term chosen = step(opcode, {a, b});
     return number(chosen | compare(Predicate::kUnordered, a, b));
   };
+  const auto rounded = [&](Rounding rounding) {
+    return number(step(Opcode::kRound, {a}, static_cast<uint32_t>(rounding)));
+  };
   switch (function) {
     case Function::kNeg:
       return number(math::negated(a));
@@ -93,7 +96,15 @@ std::optional<Forms> apply(Function function, const Forms& first, Term b, Term c
     case Function::kErf:
       return number(math::erf(a));
     case Function::kFloor:
-      return number(step(Opcode::kFloor, {a}));
+      return rounded(Rounding::kDown);
+    case Function::kCeil:
+      return rounded(Rounding::kUp);
+    case Function::kRound:
+      return rounded(Rounding::kToNearest);
+    case Function::kTrunc:
+      return rounded(Rounding::kTowardsZero);
+    case Function::kCopysign:
+      return number(math::with_sign(math::abs(a), b));
     case Function::kAdd:
       return number(a + b);
     case Function::kSub:
@@ -187,16 +198,19 @@ class Translator {
 
   std::optional<Forms> compute(int index) {
     const LoopSpec::Value& value = spec_.values[index];
-    const bool is_flag = value.dtype == DType::kBool, is_half = value.dtype == DType::kBF16;
+    const bool is_flag = value.dtype == DType::kBool, is_16_bit = is_16_bit_float(value.dtype);
     if (!held_as_float(value.dtype)) return std::nullopt;
     if (value.kind == Is::kLoad) {
       const int64_t stride = spec_.operands[value.arguments[0]].strides.back();
-      if (stride != 1 && (stride != 0 || is_flag || is_half)) return std::nullopt;
+      if (stride != 1 && (stride != 0 || is_flag || is_16_bit)) return std::nullopt;
       streams_[index] = add_stream(value.arguments[0]);
-      const Term loaded(steps_, {.opcode = is_flag || is_half ? Opcode::kLoadNarrow : Opcode::kLoad,
-                                 .detail = streams_[index]});
-      return is_flag ? Forms::of_mask(step(Opcode::kGreaterBits, {loaded, 0.0F}))
-                     : Forms::of_number(is_half ? loaded << 16 : loaded);
+      const Term loaded(steps_,
+                        {.opcode = is_flag || is_16_bit ? Opcode::kLoadNarrow : Opcode::kLoad,
+                         .detail = streams_[index]});
+      if (is_flag) return Forms::of_mask(step(Opcode::kGreaterBits, {loaded, 0.0F}));
+      return Forms::of_number(value.dtype == DType::kBF16  ? loaded << 16
+                              : value.dtype == DType::kF16 ? math::unpack_f16(loaded)
+                                                           : loaded);
     }
     const Forms& first = values_[value.arguments[0]];
     if (value.kind == Is::kApply) {
@@ -205,8 +219,10 @@ class Translator {
       };
       return apply(value.function, first, number(1), number(2));
     }
-    if (is_half && spec_.values[value.arguments[0]].dtype != DType::kBF16)
-      return Forms::of_number(math::round_to_bf16(first.number));
+    if (is_16_bit && spec_.values[value.arguments[0]].dtype != value.dtype) {
+      return Forms::of_number(value.dtype == DType::kBF16 ? math::round_to_bf16(first.number)
+                                                          : math::round_to_f16(first.number));
+    }
     // A copy takes a step, since a store may overwrite what it copies.
     return is_flag
                ? Forms::of_mask(first.mask)
@@ -236,6 +252,7 @@ class Translator {
     const DType dtype = spec_.values[result.value].dtype;
     const Term stored = dtype == DType::kBool   ? value.mask & Term::of_bits(1)
                         : dtype == DType::kBF16 ? value.number >> 16
+                        : dtype == DType::kF16  ? math::pack_f16(value.number)
                                                 : value.number;
     step(Opcode::kStore, {stored}, add_stream(result.operand));
   }

@@ -18,7 +18,7 @@ enum class Opcode : uint8_t {
   kLoadNarrow,
   kStore,
   kSqrt,
-  kFloor,
+  kRound,
   kAdd,
   kSubtract,
   kMultiply,
@@ -38,7 +38,8 @@ enum class Opcode : uint8_t {
   kSelect,
 };
 
-// As the instruction set numbers them.
+// These two are numbered as the instruction set numbers them.
+enum class Rounding : uint8_t { kToNearest, kDown, kUp, kTowardsZero };
 enum class Predicate : uint8_t {
   kEqual = 0,
   kLess = 1,
@@ -51,7 +52,7 @@ struct Formula {
   struct Step {
     Opcode opcode;
     std::array<int, 3> arguments = {-1, -1, -1};  // Earlier steps.
-    uint32_t detail = 0;                          // A constant's bits, a stream or a predicate.
+    uint32_t detail = 0;  // A constant's bits, a stream, a rounding or a predicate.
 
     auto operator<=>(const Step&) const = default;
   };
@@ -79,7 +80,8 @@ struct Translation {
   std::vector<int> reduced;   // The stream that each reduction reads.
 };
 
-// Empty if the loop has integers, strided columns, or a function that is a library's.
+// Empty if the loop has a dtype that is not held as float32, strided columns, or a function that
+// is a library's.
 std::optional<Translation> translate(const LoopSpec& spec);
 
 }  // namespace markstep::kernels::compiled

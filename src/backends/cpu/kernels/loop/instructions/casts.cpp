@@ -1,0 +1,65 @@
+// The instructions that convert between dtypes.
+#include <c10/util/TypeCast.h>
+
+#include "backends/cpu/kernels/loop/instructions/maps.h"
+#include "support/error.h"
+
+namespace markstep::kernels {
+namespace {
+
+// Converts as PyTorch does, and widens the result to the type that a register holds.
+template <class From, class To, class Held>
+constexpr Instruction kConvert = on_elements<c10::convert<To, From>, Held, From>;
+
+template <class From>
+Instruction cast_from(DType to) {
+  using C64 = c10::complex<float>;
+  using C128 = c10::complex<double>;
+  switch (to) {
+      // clang-format off
+    case DType::kBool: return kConvert<From, bool, float>;
+    case DType::kF16: return kConvert<From, c10::Half, float>;
+    case DType::kBF16: return kConvert<From, c10::BFloat16, float>;
+    case DType::kF32: return kConvert<From, float, float>;
+    case DType::kF64: return kConvert<From, double, double>;
+    case DType::kI8: return kConvert<From, int8_t, int64_t>;
+    case DType::kI16: return kConvert<From, int16_t, int64_t>;
+    case DType::kI32: return kConvert<From, int32_t, int64_t>;
+    case DType::kI64: return kConvert<From, int64_t, int64_t>;
+    case DType::kU8: return kConvert<From, uint8_t, int64_t>;
+    case DType::kU16: return kConvert<From, uint16_t, int64_t>;
+    case DType::kU32: return kConvert<From, uint32_t, int64_t>;
+    case DType::kU64: return kConvert<From, uint64_t, int64_t>;
+    case DType::kC32: return kConvert<From, c10::complex<c10::Half>, C64>;
+    case DType::kC64: return kConvert<From, C64, C64>;
+    case DType::kC128: return kConvert<From, C128, C128>;
+      // clang-format on
+  }
+  fail_invariant(__FILE__, __LINE__, text("there is no cast to {}", to));
+}
+
+Instruction cast_from_float32(DType from, DType to) {
+  if (to == from || to == DType::kF32)
+    return on_vectors<float, [](at::vec::Vectorized<float> x) { return x; }>;
+  if (to == DType::kBF16) return on_lanes<math::round_to_bf16>;
+  return to == DType::kF16 ? on_lanes<math::round_to_f16> : cast_from<float>(to);
+}
+
+}  // namespace
+
+Instruction cast_instruction(DType from, DType to) {
+  switch (held_dtype(from)) {
+      // clang-format off
+    case DType::kF32: return cast_from_float32(from, to);
+    case DType::kF64: return cast_from<double>(to);
+    case DType::kI64: return cast_from<int64_t>(to);
+    case DType::kU64: return cast_from<uint64_t>(to);
+    // A copy must not round, which would change the bits of a NaN.
+    case DType::kC64: return cast_from<c10::complex<float>>(to == from ? DType::kC64 : to);
+    case DType::kC128: return cast_from<c10::complex<double>>(to);
+    default: fail_invariant(__FILE__, __LINE__, text("there is no cast from {}", from));
+      // clang-format on
+  }
+}
+
+}  // namespace markstep::kernels
