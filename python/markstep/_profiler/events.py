@@ -8,8 +8,6 @@ from typing import NamedTuple
 USER_KINDS = frozenset({"scope", "step"})
 KERNEL_KINDS = frozenset({"kernel", "aten", "await"})
 DEVICE_KINDS = KERNEL_KINDS | {"run", "collective"}
-# `item()` counts among the ops that run outside a graph, but is only a read.
-READ_OP = "aten::_local_scalar_dense"
 
 
 class Event(NamedTuple):

@@ -8,7 +8,6 @@ from itertools import islice
 from typing import TextIO
 
 from markstep._distributed import replicas
-from markstep._profiler.events import READ_OP
 from markstep._profiler.graph_dot import to_dot
 from markstep._runtime import metrics, sync_causes
 from markstep._runtime.native import engine
@@ -79,7 +78,7 @@ class _Explainer:
             count = (metrics.metric_data(metric) or (0,))[0]
             if steps > warm_up and 2 * count > steps:
                 lines.append(f"{metric} too frequent: {count} counts during {steps} steps")
-        if ops := [op for op in metrics.executed_fallback_ops() if op != READ_OP]:
+        if ops := metrics.executed_fallback_ops():
             lines.append(f"Op(s) not lowered: {', '.join(ops)}")
         if lines:
             _write(_prefixed("pt-xla-profiler: ", lines), self._settings.file or sys.stdout)

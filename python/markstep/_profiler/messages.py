@@ -1,16 +1,9 @@
-"""The parts of OpenXLA's profiler messages that we use.
+"""The parts of OpenXLA's profiler messages that we use."""
 
-They are declared at run time, in a pool of their own: generated code would tie us to one version of
-protobuf, and clash with the copies in TensorFlow and XProf.
-"""
-
-from typing import Any
-
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from markstep._support.protobuf_schema import message_classes
 
 SERVICE = "tensorflow.ProfilerService"
 
-# Each field is `number type name`. A map is the same on the wire as a list of key-value entries.
 _FIELDS = {
     "XSpace": ["1 XPlane[] planes", "3 string[] warnings", "4 string[] hostnames"],
     "XPlane": [
@@ -65,33 +58,8 @@ _FIELDS = {
 }
 
 
-def _declare() -> Any:
-    field_type = descriptor_pb2.FieldDescriptorProto
-    # In proto2 a field that was set to zero is still written, as those of a `oneof` must be.
-    file = descriptor_pb2.FileDescriptorProto(name="profiler.proto", syntax="proto2")
-    for message_name, fields in _FIELDS.items():
-        message = file.message_type.add(name=message_name)
-        for number, kind, name in map(str.split, fields):
-            element = kind.removesuffix("[]")
-            label = field_type.LABEL_OPTIONAL if element == kind else field_type.LABEL_REPEATED
-            field = message.field.add(name=name, number=int(number), label=label)
-            if element in _FIELDS:
-                field.type, field.type_name = field_type.TYPE_MESSAGE, f".{element}"
-            else:
-                field.type = getattr(field_type, f"TYPE_{element.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
-
-
-_pool = _declare()
-
-
-def _message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool.FindMessageTypeByName(name))
-
-
-XSpace = _message_class("XSpace")
-ProfileRequest = _message_class("ProfileRequest")
-ProfileResponse = _message_class("ProfileResponse")
-TerminateRequest = _message_class("TerminateRequest")
+_classes = message_classes(_FIELDS)
+XSpace = _classes["XSpace"]
+ProfileRequest = _classes["ProfileRequest"]
+ProfileResponse = _classes["ProfileResponse"]
+TerminateRequest = _classes["TerminateRequest"]

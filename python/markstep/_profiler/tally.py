@@ -4,7 +4,8 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from markstep._profiler.events import KERNEL_KINDS, READ_OP, Event, into_tracks
+from markstep._profiler.events import KERNEL_KINDS, Event, into_tracks
+from markstep._runtime.metrics import READ_OP
 
 # The categories of a thread's time. A split is a list with the nanoseconds of each.
 _RECORDING, _COMPILING, _RUNNING, _DATA, _OTHER = range(5)

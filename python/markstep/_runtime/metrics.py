@@ -8,6 +8,9 @@ from collections.abc import Iterable
 from markstep._runtime.metrics_report import full_report, report
 from markstep._runtime.native import engine
 
+# `item()` has a counter like those of the fallback ops, but is only a read.
+READ_OP = "aten::_local_scalar_dense"
+
 _SHORT_REPORT_METRICS = (
     "CompileTime",
     "ExecuteTime",
@@ -46,7 +49,11 @@ def metric_data(name: str) -> tuple[int, float, tuple[tuple[float, float], ...]]
 
 
 def executed_fallback_ops() -> list[str]:
-    """Returns the ops that ran eagerly, outside any graph, as `aten::<op>`."""
+    """Returns the ops that fell back on PyTorch's CPU kernels, as `aten::<op>`. A read does not."""
+    return [name for name in _aten_counters() if name != READ_OP]
+
+
+def _aten_counters() -> list[str]:
     return [name for name in counter_names() if name.startswith("aten::") and counter_value(name)]
 
 
@@ -74,7 +81,7 @@ def metrics_report() -> str:
 def short_metrics_report(
     counter_names: Iterable[str] | None = None, metric_names: Iterable[str] | None = None
 ) -> str:
-    """Returns the named metrics and counters (default: the main ones), then the fallback ops."""
+    """Returns the named metrics and counters (default: the main ones), then the `aten::` ones."""
     metrics = _SHORT_REPORT_METRICS if metric_names is None else metric_names
     counters = _SHORT_REPORT_COUNTERS if counter_names is None else counter_names
-    return report(metrics, dict.fromkeys([*counters, *executed_fallback_ops()]))
+    return report(metrics, dict.fromkeys([*counters, *_aten_counters()]))

@@ -107,6 +107,13 @@ def test_a_step_is_counted_and_cleared():
     assert (metrics.metric_data("ExecuteTime"), metrics.metrics_report()) == (None, "")
 
 
+def test_a_read_has_a_counter_but_is_no_fallback():
+    metrics.clear_all()
+    assert (torch.ones(()).to("xla") * 2).item() == 2
+    assert metrics.executed_fallback_ops() == []
+    assert "aten::_local_scalar_dense" in headings(metrics.short_metrics_report())
+
+
 def test_each_step_end_appends_to_the_metrics_file(monkeypatch, tmp_path):
     monkeypatch.setenv("XLA_METRICS_FILE", str(tmp_path / "metrics.txt"))
     torch_xla.sync()

@@ -1,9 +1,10 @@
 // Starts a plugin's client, and compiles for its devices.
+#include <pjrt_compile_options.h>  // The build writes it.
+
 #include <filesystem>
 #include <fstream>
 
 #include "backends/pjrt/c_api/array.h"
-#include "backends/pjrt/c_api/compile_options.h"
 #include "backends/pjrt/c_api/executable.h"
 #include "backends/pjrt/plugin/compiler_flags.h"
 
@@ -100,10 +101,11 @@ class PluginDevice final : public Accelerator {
     library_.call(library_->PJRT_DeviceDescription_Id, id, kAction);
     library_.call(library_->PJRT_DeviceDescription_Kind, kind, kAction);
     kind_.assign(kind.device_kind, kind.device_kind_size);
-    std::vector<std::string> disabled_flags;
-    // With this flag, a maximum or a minimum on the CPU may drop a NaN.
-    if (client.is_on_host) disabled_flags.emplace_back("xla_cpu_enable_fast_min_max");
-    options_ = serialize_compile_options(id.id, disabled_flags);
+    MS_REQUIRE(id.id >= 0 && id.id < std::ssize(kDeviceOptions),
+               "the PJRT plugin has a device with id {}, but markstep is built for ids 0 to {}",
+               id.id, std::ssize(kDeviceOptions) - 1);
+    options_ = kDeviceOptions[id.id];
+    if (client.is_on_host) options_ += kCpuOptions;
   }
 
   std::string identity() const override { return client_.identity + kind_ + '\n' + options_; }
