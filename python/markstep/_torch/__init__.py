@@ -39,5 +39,5 @@ def install() -> None:
     distributed.install()
     data_loader.install()
     foreach.install()
-    state_placement.install()  # Its hook comes first, so that a failed step does not undo a move.
+    state_placement.install()
     rollback.install()

@@ -2,10 +2,13 @@
 
 import copy
 import io
+import sys
 
 import pytest
 import torch
 from torch import nn
+
+import torch_xla
 
 
 class Offloading(torch.optim.Optimizer):
@@ -121,3 +124,24 @@ def test_counts_stay_on_the_host_whatever_the_map_location(name):
         return model
 
     assert_same_as_eager(program)
+
+
+@pytest.mark.parametrize("count", [1, 20])
+def test_our_hooks_cost_a_step_few_frames_however_many_weights(device, count):
+    weights = [torch.nn.Parameter(torch.ones(2).to(device)) for _ in range(count)]
+    optimizer, modules = torch.optim.AdamW(weights), []
+
+    def on_event(frame, event, _argument):
+        if event == "call":
+            modules.append(frame.f_globals.get("__name__", ""))
+
+    for weight in weights:
+        weight.grad = torch.ones_like(weight)
+    for profiler in (None, None, None, on_event):
+        sys.setprofile(profiler)
+        try:
+            optimizer.step()
+        finally:
+            sys.setprofile(None)
+        torch_xla.sync(wait=True)
+    assert 0 < sum(name.startswith("markstep.") for name in modules) <= 14

@@ -8,7 +8,7 @@ import functools
 import inspect
 import itertools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
@@ -23,6 +23,7 @@ from torch.optim.optimizer import (
 from markstep._runtime import step
 from markstep._runtime.native import engine
 from markstep._runtime.optimizers import is_builtin
+from markstep._torch.optim.state_placement import follow_parameters
 from markstep._torch.optim.undo_log import UndoLog
 
 _UNDO_LOG = "_xla_undo_log"
@@ -53,7 +54,7 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any
 def _after_step_end(device_index: int) -> None:
     """Restores the weights whose `data` a failed step assigned, before the next forward pass."""
     for optimizer in _alive(_reassigning) if _reassigning else ():
-        log = _log_of(optimizer)
+        log = optimizer.__dict__.get(_UNDO_LOG)
         if log is None or log.confirm(optimizer, device_index):
             _reassigning.pop(id(optimizer), None)
 
@@ -67,11 +68,12 @@ def _after_step(optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
 
 def _begin(optimizer: Optimizer) -> bool:
     """Returns whether a step on the device has begun."""
-    if not (devices := _devices_of(optimizer)):
+    # The state moves before the snapshot, so that a failed step does not undo a move.
+    if not (engine.has_started() and (devices := follow_parameters(optimizer))):
         return False
-    if (log := _log_of(optimizer)) is None:
+    if (log := optimizer.__dict__.get(_UNDO_LOG)) is None:
         _add_other_hooks()
-        log = vars(optimizer)[_UNDO_LOG] = UndoLog()
+        log = optimizer.__dict__[_UNDO_LOG] = UndoLog()
         _logged[id(optimizer)] = optimizer
     if (running := log.running) and _is_inner_step(optimizer):
         running.has_inner_steps = True
@@ -81,7 +83,7 @@ def _begin(optimizer: Optimizer) -> bool:
 
 
 def _end(optimizer: Optimizer) -> None:
-    log = _log_of(optimizer)
+    log = optimizer.__dict__.get(_UNDO_LOG)
     if log is None or (running := log.running) is None:
         return
     if not (running.has_inner_steps and _is_inner_step(optimizer)):
@@ -119,7 +121,7 @@ def _one_update_per_call(optimizer: Optimizer, closure: Callable[..., Any]) -> C
 
     @functools.wraps(closure)
     def evaluate(*args: Any, **kwargs: Any) -> Any:
-        log = _log_of(optimizer)
+        log = optimizer.__dict__.get(_UNDO_LOG)
         if next(calls) and log and (running := log.running):
             log.end()
             log.begin(optimizer, running.devices)
@@ -143,12 +145,8 @@ def _add_other_hooks() -> None:
 
 def _after_failure() -> None:
     for optimizer in _alive(_logged):
-        if log := _log_of(optimizer):
+        if log := optimizer.__dict__.get(_UNDO_LOG):
             log.recover(optimizer)
-
-
-def _log_of(optimizer: Optimizer) -> UndoLog | None:
-    return vars(optimizer).get(_UNDO_LOG)
 
 
 def _alive(optimizers: weakref.WeakValueDictionary[int, Optimizer]) -> list[Optimizer]:
@@ -158,16 +156,3 @@ def _alive(optimizers: weakref.WeakValueDictionary[int, Optimizer]) -> list[Opti
 
 def _has_device_parameters(optimizer: Optimizer) -> bool:
     return any(each.is_xla for group in optimizer.param_groups for each in group["params"])
-
-
-def _devices_of(optimizer: Optimizer) -> Iterable[int]:
-    if not engine.has_started():
-        return ()
-    devices, is_only_one = set(), engine.device_count() == 1
-    for group in optimizer.param_groups:
-        for weight in group["params"]:
-            if weight.is_xla:
-                if is_only_one:
-                    return (0,)
-                devices.add(weight.get_device())
-    return devices

@@ -3,7 +3,7 @@
 import itertools
 import operator
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from markstep._runtime.native import engine
 from markstep._runtime.optimizers import is_builtin
 
-_ABSENT = object()
+_ABSENT, _END = object(), object()
 
 
 class StateCopy:
@@ -31,39 +31,35 @@ class StateCopy:
         ]
         self.is_builtin = is_builtin(optimizer)
         self._state = optimizer.state
-        self._views = [*dicts, *map(dict.values, dicts)]
+        self._views = [*dicts, *map(dict.values, dicts), [_END]]
         self._seen = list(itertools.chain(*self._views))
 
     def is_current(self, optimizer: Optimizer) -> bool:
         """Whether the optimizer's dicts still hold the very keys and values that were copied."""
-        now = list(itertools.chain(*self._views))
-        is_same = len(now) == len(self._seen) and all(map(operator.is_, now, self._seen))
-        return is_same and optimizer.state is self._state
+        # `_END` is last on both sides, so a difference in length shows as a difference in value.
+        now = itertools.chain(*self._views)
+        return optimizer.state is self._state and all(map(operator.is_, now, self._seen))
 
 
 class Snapshot:
     """An optimizer's state before one step. Tensors on the device are held, not copied."""
 
+    # A snapshot is made at every step, so what most steps leave empty has its default here.
+    updates: Sequence["engine.Update"] = ()  # One for each device, once the step has returned.
+    has_inner_steps = False
+    # Some optimizers count in their groups. A scheduler's later changes must not be undone.
+    groups: Sequence[tuple[dict[str, Any], dict[str, Any]]] = ()
+    group_changes: Sequence[tuple[dict[str, Any], str, Any]] = ()
+    # An update such as `weight.data = weight.data - step` swaps the storage, which the engine
+    # cannot undo. So we keep each tensor's old data, and `finish` drops the unchanged ones.
+    old_data: Sequence[tuple[torch.Tensor, torch.Tensor]] = ()
+
     def __init__(self, optimizer: Optimizer, devices: Iterable[int], state_copy: StateCopy) -> None:
         self.devices = devices
         self.thread = threading.get_ident()
-        self.updates: list[engine.Update] = []  # One for each device, once the step has returned.
         self.state_copy, self.states = state_copy, state_copy.copies
-        self.host_numbers = list(
-            zip(
-                state_copy.host_tensors,
-                map(torch.Tensor.item, state_copy.host_tensors),
-                strict=True,
-            )
-        )
-        self.groups: list[tuple[dict[str, Any], dict[str, Any]]] = []
-        # Some optimizers count in their groups. A scheduler's later changes must not be undone.
-        self.group_changes: list[tuple[dict[str, Any], str, Any]] = []
-        # An update such as `weight.data = weight.data - step` swaps the storage, which the engine
-        # cannot undo. So we keep each tensor's old data, and `finish` drops the unchanged ones.
-        self.old_data: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self.has_inner_steps = False
-        if not state_copy.is_builtin:  # PyTorch's own optimizers do neither.
+        self.host_numbers = list(map(torch.Tensor.item, state_copy.host_tensors))
+        if not state_copy.is_builtin:  # PyTorch's own optimizers change neither of these.
             self.groups = [(group, group.copy()) for group in optimizer.param_groups]
             self.old_data = [(tensor, tensor.data) for tensor in self._tensors()]
 
@@ -79,11 +75,22 @@ class Snapshot:
         self.updates = list(map(engine.end_update, self.devices))
         for group, saved in self.groups:
             if not _is_unchanged(group, saved):
-                self.group_changes += [
+                changes = [
                     (group, name, saved.get(name, _ABSENT))
                     for name, value in group.items()
                     if saved.get(name, _ABSENT) is not value
                 ]
+                self.group_changes = [*self.group_changes, *changes]
+
+    def _host_values(self) -> Iterable[tuple[torch.Tensor, Any]]:
+        return zip(self.state_copy.host_tensors, self.host_numbers, strict=True)
+
+    def has_succeeded(self) -> bool:
+        """Whether the step's work has ended on every device, and nothing undid it."""
+        for update in self.updates:  # noqa: SIM110  A generator would cost each step a frame.
+            if not update.is_settled() or update.is_undone():
+                return False
+        return True
 
     def is_undone(self) -> bool:
         return any(map(engine.Update.is_undone, self.updates))
@@ -110,7 +117,7 @@ class Snapshot:
             state.clear()
             state.update(saved)
         with torch.inference_mode():
-            for tensor, number in self.host_numbers:
+            for tensor, number in self._host_values():
                 tensor.fill_(number)
         for group, name, value in self.group_changes:
             if value is _ABSENT:
@@ -120,7 +127,7 @@ class Snapshot:
 
     def counts(self) -> dict[int, Any]:
         """The step counts that were on the host, by the identity of their parameter's state."""
-        numbers = {id(tensor): number for tensor, number in self.host_numbers}
+        numbers = {id(tensor): number for tensor, number in self._host_values()}
         found = {
             id(state): numbers.get(id(saved["step"]), saved["step"])
             for state, saved in self.states
@@ -140,7 +147,7 @@ class Snapshot:
             else:
                 saved["step"] -= amounts[id(state)]
         self.host_numbers = [
-            (tensor, number - by_tensor.get(id(tensor), 0)) for tensor, number in self.host_numbers
+            number - by_tensor.get(id(tensor), 0) for tensor, number in self._host_values()
         ]
 
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from markstep._runtime.native import engine
 from markstep._runtime.nested import is_device_tensor
@@ -29,8 +28,10 @@ _device_of = operator.attrgetter("device")
 class _Placement(NamedTuple):
     ids: list[int]  # A parameter may refer to its optimizer, and would then keep it alive.
     devices: list[torch.device]
+    xla_indices: tuple[int, ...]
 
 
+_NOWHERE = _Placement([], [], ())
 # The parameters of an optimizer that has no entry were on the host.
 _last_seen: weakref.WeakKeyDictionary[Optimizer, _Placement] = weakref.WeakKeyDictionary()
 
@@ -38,12 +39,13 @@ _last_seen: weakref.WeakKeyDictionary[Optimizer, _Placement] = weakref.WeakKeyDi
 def install() -> None:
     wrap(Optimizer, "add_param_group", _add_group)
     wrap(Optimizer, "__setstate__", _set_state)  # `load_state_dict` calls it too.
-    register_optimizer_step_pre_hook(_before_step)
 
 
-def _placement(optimizer: Optimizer) -> _Placement:
-    weights = parameters_of(optimizer)
-    return _Placement(list(map(id, weights)), list(map(_device_of, weights)))
+def _placement(weights: list[Tensor], earlier: _Placement = _NOWHERE) -> _Placement:
+    """Returns where the weights are now, after the parameters that `earlier` describes."""
+    devices = [*earlier.devices, *map(_device_of, weights)]
+    indices = {each.index or 0 for each in devices if each.type == "xla"}
+    return _Placement([*earlier.ids, *map(id, weights)], devices, tuple(indices))
 
 
 def _add_group(
@@ -51,16 +53,14 @@ def _add_group(
 ) -> None:
     original(optimizer, *args, **kwargs)
     if engine.has_started():
-        seen = _last_seen.setdefault(optimizer, _Placement([], []))
         added = [weight for group in optimizer.param_groups[-1:] for weight in group["params"]]
-        seen.ids.extend(map(id, added))
-        seen.devices.extend(map(_device_of, added))
+        _last_seen[optimizer] = _placement(added, _last_seen.get(optimizer, _NOWHERE))
 
 
 def _set_state(original: Callable[..., None], optimizer: Optimizer, state: Any) -> None:
     original(optimizer, state)
     if engine.has_started() and "param_groups" in vars(optimizer):
-        _last_seen[optimizer] = _placement(optimizer)
+        _last_seen[optimizer] = _placement(parameters_of(optimizer))
         if is_builtin(optimizer):
             _return_counts_to_host(optimizer)
 
@@ -82,16 +82,15 @@ def _counts_on_device(group: dict[str, Any]) -> bool:
     return any(group.get(option) for option in ("fused", "capturable", "differentiable"))
 
 
-def _before_step(optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
-    if torch.compiler.is_compiling() or not engine.has_started():
-        return
+def follow_parameters(optimizer: Optimizer) -> tuple[int, ...]:
+    """Moves the state of the parameters that have moved. Returns their `xla` devices' indices."""
     weights, seen = parameters_of(optimizer), _last_seen.get(optimizer)
-    if seen == (list(map(id, weights)), list(map(_device_of, weights))):
-        return
-    now = _placement(optimizer)
-    if seen is None or now.devices != seen.devices:
-        _follow(optimizer, dict(zip(*seen, strict=True)) if seen else {})
-    _last_seen[optimizer] = now
+    ids, devices = list(map(id, weights)), list(map(_device_of, weights))
+    if seen is None or devices != seen.devices or ids != seen.ids:
+        if seen is None or devices != seen.devices:
+            _follow(optimizer, dict(zip(seen.ids, seen.devices, strict=True)) if seen else {})
+        seen = _last_seen[optimizer] = _placement(weights)
+    return seen.xla_indices
 
 
 def _follow(optimizer: Optimizer, old_devices: dict[int, torch.device]) -> None:

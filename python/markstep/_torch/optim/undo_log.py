@@ -28,12 +28,12 @@ class UndoLog:
 
     def begin(self, optimizer: Optimizer, devices: Iterable[int]) -> None:
         last = self.finished[-1:]  # Another thread may raise a failure, and empty the list.
-        is_settled = not last or last[0].is_settled()
-        if not is_settled:
+        has_succeeded = not last or last[0].has_succeeded()
+        if not has_succeeded and not last[0].is_settled():
             _await_outcome(last[0])
         with self.lock:
-            if is_settled and not any(map(Snapshot.is_undone, self.finished)):
-                self.finished.clear()
+            if has_succeeded and len(self.finished) <= 1:
+                self.finished = []
             else:
                 self.roll_back(optimizer)
             is_known = last and last[0].state_copy.is_current(optimizer)
