@@ -124,7 +124,7 @@ Exported export_stablehlo(const Graph& recorded, std::span<const ValueId> argume
   for (const Output& output : graph.outputs()) {
     Hlo value = values[output.value];
     if (graph.type(output.value).dtype == DType::kBool) value = as_predicate(value);
-    if (bad_index.has_checks() && is_float(value.dtype)) {
+    if (bad_index.has_checks() && is_floating(value.dtype)) {
       const Hlo nan = builder.constant(DType::kF32, std::numeric_limits<double>::quiet_NaN());
       value = select(bad_index.is_absent(), value, convert(nan, value.dtype));
     }

@@ -1,86 +1,78 @@
+#include <cmath>
+
 #include "frontend/lowering/lowering.h"
 #include "frontend/ops/checked_indices.h"
-#include "ir/ops/elementwise.h"
-#include "ir/ops/indexing.h"
-#include "ir/ops/views.h"
+#include "frontend/ops/movement_arguments.h"
+#include "ir/ops/gather.h"
+#include "ir/ops/reductions.h"
 
 namespace markstep::frontend {
 namespace {
 
-Value checked_rows(const Indices& indices, int64_t height) {
-  return checked_indices(indices, {"embedding", "index", height, 0});
+Value checked_rows(const Tensor& indices, int64_t height) {
+  return checked_indices(indices, {"embedding", "index", height});
 }
 
-Outcome embedding(Call& /*call*/, const Floats& table, const Indices& indices) {
-  if (table.rank() != 2) return kDecline;
+Outcome lower_embedding(Call& /*call*/, const Tensor& table, const Tensor& indices) {
+  if (table.rank() != 2 || !is_index_dtype(indices.dtype())) return kDecline;
   Dims shape = indices.shape();
   shape.push_back(table.shape()[1]);
   return give(contiguous(
-      reshape(emit(TakeRows{}, {table.value(), checked_rows(indices, table.shape()[0])}), shape)));
+      reshape(gather_slices(table.value(), 0, checked_rows(indices, table.shape()[0])), shape)));
 }
 
-Outcome embedding_backward(Call& /*call*/, const Floats& gradient, const Indices& indices,
-                           int64_t height, int64_t padding_row, bool scales_by_frequency) {
+Outcome lower_embedding_backward(Call& call, const AnyTensor& gradient, const AnyTensor& indices,
+                                 int64_t height, int64_t padding_row, bool scales_by_frequency) {
+  const DType dtype = gradient.dtype();
   const int64_t count = product(indices.shape());
-  if (scales_by_frequency || height <= 0 || gradient.rank() == 0 ||
-      product(gradient.shape()) != count * gradient.shape().back()) {
+  if (height <= 0 || gradient.rank() == 0 || gradient.shape().back() == 0 ||
+      product(gradient.shape()) != count * gradient.shape().back() ||
+      !is_index_dtype(indices.dtype()) || !is_common_or_c32(dtype) ||
+      (scales_by_frequency && !is_floating(real_dtype(dtype)))) {
     return kDecline;
   }
-  Value rows = checked_rows(indices, height);
+  const int64_t width = gradient.shape().back();
+  const Value zeros = broadcast(constant(call.graph(), dtype, 0), {height, width});
+  if (indices.is_empty()) return give(contiguous(zeros));
+  Value rows = checked_rows(indices, height), terms = reshape(gradient.value(), {count, width});
   if (padding_row >= 0) rows = where(equal(rows, static_cast<double>(padding_row)), -1, rows);
-  return give(contiguous(
-      emit(AddRows{height}, {reshape(gradient.value(), {count, gradient.shape().back()}), rows})));
+  if (scales_by_frequency) {
+    const Value counts = along_axis(occurrences(rows, height), 0, 2);
+    terms = terms * cast(1 / cast(counts, real_dtype(opmath_dtype(dtype))), dtype);
+  }
+  return give(contiguous(scatter_slices(zeros, 0, rows, terms, Scatter::kAdd)));
 }
 
-// Eager's error for a bad index depends on the axis, so only indices that are known to be good are
-// ours.
-std::optional<int64_t> indexed_axis(const Floats& self, int64_t dim, const Indices& indices) {
-  const auto axis = axis_of(dim, self.rank());
-  const std::span<const int64_t> known = indices.known_integers();
-  if (!axis || indices.rank() != 1 || known.empty() || std::ranges::min(known) < 0 ||
-      std::ranges::max(known) >= self.shape()[*axis])
-    return std::nullopt;
-  return axis;
+Value row_norms(Value rows, double order) {
+  if (std::isinf(order)) return amax(abs(rows), {1});
+  if (order == 2) return sqrt(sum(square(rows), {1}));
+  return pow(sum(pow(abs(rows), order), {1}), 1 / order);
 }
 
-// Applies an op on the rows of a matrix to the slices of `x` along an axis.
-Value on_slices(Op op, Value x, int64_t axis, Value indices) {
-  Dims order = identity_order(x.rank());
-  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
-  Dims shape = reordered(x.shape(), order);
-  const Value rows = emit(
-      std::move(op), {reshape(permute(x, order), {shape[0], product(shape) / shape[0]}), indices});
-  shape[0] = rows.shape()[0];
-  return permute(reshape(rows, shape), inverse_order(order));
-}
-
-Outcome index_select(Call& /*call*/, const Floats& self, int64_t dim, const Indices& indices) {
-  const auto axis = indexed_axis(self, dim, indices);
-  return axis ? give(contiguous(on_slices(TakeRows{}, self.value(), *axis, indices.value())))
-              : kDecline;
-}
-
-Outcome index_add_(Call& /*call*/, const Floats& self, int64_t dim, const Indices& indices,
-                   const Floats& source, const Number& alpha) {
-  const auto axis = indexed_axis(self, dim, indices);
-  Dims shape = self.shape();
-  if (axis) shape[*axis] = indices.shape()[0];
-  // Our way passes over all of `self`, which a few rows would not repay.
-  constexpr int64_t kMostRowsForOne = 16;
-  if (!axis || source.shape() != shape || !alpha.is_exactly(1) || !self.is_contiguous() ||
-      self.shares_storage(source) || self.shape()[*axis] > kMostRowsForOne * shape[*axis])
+// Scales each selected row down to the largest norm allowed.
+Outcome lower_embedding_renorm_(Call& call, const Tensor& table, const Tensor& indices,
+                                double max_norm, double order) {
+  constexpr double kNormEpsilon = 1e-7;
+  if (table.rank() != 2 || !is_floating(table.dtype()) || !is_index_dtype(indices.dtype()) ||
+      !table.is_writable() || !(order > 0)) {
     return kDecline;
-  return give(self.write(self.value() + on_slices(AddRows{self.shape()[*axis]}, source.value(),
-                                                  *axis, indices.value())));
+  }
+  const DType dtype = table.dtype(), wide = opmath_dtype(dtype);
+  const Value x = table.value(), limit = call.scalar(max_norm, wide);
+  const Value chosen =
+      checked_indices(indices, from_either_end("embedding_renorm_", 0, table.shape()[0]));
+  const Value rows = cast(gather_slices(x, 0, chosen), wide);
+  const Value norms = cast(cast(row_norms(rows, order), dtype), wide);
+  const Value scaled = rows * where(norms > limit, limit / (norms + kNormEpsilon), 1);
+  return give(table.write(scatter_slices(x, 0, chosen, cast(scaled, dtype), Scatter::kSet)));
 }
 
 }  // namespace
 
 const Family kEmbeddingFamily([](Lowerings& ops) {
-  ops.add("index_select", index_select);
-  ops.add("index_add_", index_add_);
-  ops.add("embedding", embedding);
-  ops.add("embedding_dense_backward", embedding_backward);
+  ops.add("embedding", lower_embedding);
+  ops.add("embedding_dense_backward", lower_embedding_backward);
+  ops.add("embedding_renorm_", lower_embedding_renorm_);
 });
 
 }  // namespace markstep::frontend

@@ -1,32 +1,53 @@
-// Ops that take i64 indices. Only `CheckIndices` raises: the others skip an index that is out of
-// range, so they are safe on any data.
+// Ops that make and check the indices of a `Gather` or a `Scatter`.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/ops/elementwise.h"
+#include "ir/ops/gather.h"
+#include "ir/ops/views.h"
 
 namespace markstep {
 
-// The indices themselves, once each is known to be in [0, limit) or to be `allowed`.
+// Raises unless each i32 or i64 index is in [least, limit) or is `allowed`. It gives the indices as
+// i64. If `least` is negative, a negative index counts from the end, and `limit` is added to it.
 struct CheckIndices {
   static constexpr std::string_view kName = "check_indices";
   static constexpr Trait kTraits = kFallible;
   std::string_view caller;  // Static text, as is `noun`.
+  // With no noun, `caller` is the whole message, and `{}` in it stands for the bad value.
   std::string_view noun;
-  int64_t limit, allowed;
+  int64_t limit;
+  int64_t allowed = 0;  // Where no index is exempt, this is any that is in range.
+  int64_t least = 0;
+  ErrorKind error = ErrorKind::kIndex;
+  int64_t dim = -1;  // The dimension that the message names, if any.
 
-  auto attrs() const { return std::tie(caller, noun, limit, allowed); }
+  auto attrs() const {
+    return std::tuple(caller, noun, limit, allowed, least, static_cast<int>(error), dim);
+  }
   static Type infer(InputTypes in) {
-    MS_INVARIANT(in[0].dtype == DType::kI64, "{} cannot be indices", in[0]);
+    MS_INVARIANT(in[0].dtype == DType::kI64 || in[0].dtype == DType::kI32, "{} cannot be indices",
+                 in[0]);
     return {DType::kI64, in[0].shape};
   }
+
+  bool counts_from_end() const { return least < 0; }
+  bool accepts(int64_t index) const {
+    return (index >= least && index < limit) || index == allowed;
+  }
+  [[noreturn]] void refuse(int64_t index) const;
   void check(std::span<const int64_t> indices) const {
     for (const int64_t index : indices) {
-      if ((index >= 0 && index < limit) || index == allowed) continue;
-      fail(ErrorKind::kIndex, text("{}: {} {} is out of bounds: it must be from 0 to {}", caller,
-                                   noun, index, limit - 1));
+      if (!accepts(index)) refuse(index);
     }
   }
 };
+
+// Raises a RuntimeError with this static message if any flag is set. It gives i64 zeros, which the
+// guarded result must depend on.
+inline Value check_none(Value flags, std::string_view message) {
+  return emit(CheckIndices{.caller = message, .noun = {}, .limit = 1, .error = ErrorKind::kRuntime},
+              {cast(flags, DType::kI64)});
+}
 
 // 0, 1, 2 and so on.
 struct Iota {
@@ -38,6 +59,11 @@ struct Iota {
   Type infer(InputTypes /*none*/) const { return {DType::kI64, {length}}; }
 };
 
+// Each element's index along one axis of `shape`. The result has size 1 along the other axes.
+inline Value iota(Graph& graph, const Dims& shape, int64_t axis) {
+  return along_axis(emit(graph, Iota{shape[axis]}), axis, shape.rank());
+}
+
 // (x [N,C], columns [N]) -> [N], the given column of each row, or 0.
 struct Pick {
   static constexpr std::string_view kName = "pick";
@@ -48,6 +74,9 @@ struct Pick {
     MS_INVARIANT(in[0].rank() == 2 && in[1].shape == Dims{in[0].shape[0]},
                  "pick: {} does not index the rows of {}", in[1], in[0]);
     return {DType::kF32, in[1].shape};
+  }
+  static Value decompose(const Values& in) {
+    return reshape(gather(in[0], 1, along_axis(in[1], 0, 2)), in[1].shape());
   }
 };
 
@@ -63,6 +92,10 @@ struct PlaceInRows {
                  in[1], in[0]);
     return {DType::kF32, {in[0].shape[0], width}};
   }
+  Value decompose(const Values& in) const {
+    return scatter(broadcast(constant_like(in[0], 0), {in[0].shape()[0], width}), 1,
+                   along_axis(in[1], 0, 2), along_axis(in[0], 0, 2));
+  }
 };
 
 // (table [R,W], rows [N]) -> [N,W].
@@ -76,20 +109,7 @@ struct TakeRows {
                  in[0]);
     return {DType::kF32, {in[1].shape[0], in[0].shape[1]}};
   }
-};
-
-// (values [N,W], rows [N]) -> [height,W], each value added to its row, in order.
-struct AddRows {
-  static constexpr std::string_view kName = "add_rows";
-  static constexpr Trait kTraits = kNoTraits;
-  int64_t height;
-
-  auto attrs() const { return std::tie(height); }
-  Type infer(InputTypes in) const {
-    MS_INVARIANT(in[0].rank() == 2 && in[1].shape == Dims{in[0].shape[0]},
-                 "add_rows: {} does not index {}", in[1], in[0]);
-    return {DType::kF32, {height, in[0].shape[1]}};
-  }
+  static Value decompose(const Values& in) { return gather_slices(in[0], 0, in[1]); }
 };
 
 }  // namespace markstep

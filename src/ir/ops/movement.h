@@ -51,6 +51,27 @@ struct Concat {
   }
 };
 
+// (x, a scalar) -> x, with that many copies of the scalar before, after and between its elements
+// along each axis. A negative amount before or after cuts instead.
+struct Pad {
+  static constexpr std::string_view kName = "pad";
+  static constexpr Trait kTraits = kNoTraits;
+  Dims before, after, between;
+
+  auto attrs() const { return std::tie(before, after, between); }
+  Type infer(InputTypes in) const;
+  Value decompose(const Values& in) const;
+};
+
+struct Reverse {
+  static constexpr std::string_view kName = "reverse";
+  static constexpr Trait kTraits = kNoTraits;
+  Dims axes;
+
+  auto attrs() const { return std::tie(axes); }
+  Type infer(InputTypes in) const;
+};
+
 // The row-major bytes of x as a vector of another dtype or length, cut or padded with zeros.
 struct Reinterpret {
   static constexpr std::string_view kName = "reinterpret";
@@ -62,5 +83,10 @@ struct Reinterpret {
   std::string label() const { return std::string(kName); }
   Type infer(InputTypes /*any*/) const { return {dtype, {length}}; }
 };
+
+// These skip the op where it would change nothing.
+Value concat(const Values& parts, int64_t axis);
+Value pad(Value x, Value fill, const Dims& before, const Dims& after, Dims between = {});
+Value reverse(Value x, Dims axes);
 
 }  // namespace markstep

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/ops/sources.h"
+
 namespace markstep {
 
 Type Reshape::infer(InputTypes in) const {
@@ -104,6 +106,39 @@ Value transpose(Value x) {
   Dims order = identity_order(x.rank());
   std::swap(order[x.rank() - 1], order[x.rank() - 2]);
   return permute(x, order);
+}
+
+Value slice(Value x, const Dims& starts, const Dims& shape, const Dims& steps) {
+  if (x.shape() == shape) return x;
+  return emit(x.graph(), Slice{shape, steps}, slice_inputs(x, starts, shape));
+}
+
+Value narrow(Value x, int64_t axis, int64_t start, int64_t length) {
+  Dims starts(x.rank(), 0), shape = x.shape();
+  starts[axis] = start;
+  shape[axis] = length;
+  return slice(x, starts, shape, Dims(x.rank(), 1));
+}
+
+Value with_rank(Value x, int64_t rank) {
+  Dims shape(rank - x.rank(), 1);
+  shape.append(x.shape());
+  return reshape(x, shape);
+}
+
+Value along_axis(Value x, int64_t axis, int64_t rank) {
+  Dims shape(rank, 1);
+  shape[axis] = x.type().numel();
+  return reshape(x, shape);
+}
+
+Values slice_inputs(Value x, const Dims& starts, const Dims& shape) {
+  Values inputs{x};
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (shape[axis] != x.shape()[axis])
+      inputs.push_back(constant(x.graph(), DType::kI64, static_cast<double>(starts[axis])));
+  }
+  return inputs;
 }
 
 bool broadcasts_to(const Dims& shape, const Dims& target) {

@@ -78,6 +78,16 @@ Value permute(Value x, const Dims& order);
 Value broadcast(Value x, const Dims& shape);
 // Swaps the last two axes.
 Value transpose(Value x);
+// The starts of these two are constants of the program.
+Value slice(Value x, const Dims& starts, const Dims& shape, const Dims& steps);
+Value narrow(Value x, int64_t axis, int64_t start, int64_t length);
+// Adds leading axes of size 1.
+Value with_rank(Value x, int64_t rank);
+// The elements of x along one axis of a value of this rank, whose other axes have size 1.
+Value along_axis(Value x, int64_t axis, int64_t rank);
+// The inputs of a `Slice` of this shape: x, then a constant for the start of each axis that
+// shrinks.
+Values slice_inputs(Value x, const Dims& starts, const Dims& shape);
 
 // Whether `shape` broadcasts to `target`.
 bool broadcasts_to(const Dims& shape, const Dims& target);

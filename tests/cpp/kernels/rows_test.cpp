@@ -23,34 +23,6 @@ TEST_P(Rows, SoftmaxTotalsAtEveryWidth) {
   }
 }
 
-TEST_P(Rows, IndexingSkipsWhatIsOutOfRange) {
-  const std::vector<int64_t> indices = {2, -1, 0, 2, 99};
-  const int64_t count = std::ssize(indices), height = 3;
-  for (int64_t width = 3; width <= 35; ++width) {
-    const Floats table = random_floats(height * width), values = random_floats(count * width);
-    Doubles taken(count * width), added(height * width), picked(count), placed(count * width);
-    for (const int64_t at : {0, 2, 3}) {
-      picked[at] = values[at * width + indices[at]];
-      placed[at * width + indices[at]] = values[at];
-      for (int64_t column = 0; column < width; ++column) {
-        taken[at * width + column] = table[indices[at] * width + column];
-        added[indices[at] * width + column] += values[at * width + column];
-      }
-    }
-    Floats tall = unwritten(count * width), short_table = unwritten(height * width),
-           column = unwritten(count);
-    kernels.take_rows({height, width}, table.data(), count, indices.data(), tall.data(), workers);
-    ASSERT_TRUE(is_close(tall, taken));
-    kernels.add_rows({height, width}, values.data(), count, indices.data(), short_table.data(),
-                     workers);
-    ASSERT_TRUE(is_close(short_table, added));
-    kernels.pick({count, width}, values.data(), indices.data(), column.data());
-    ASSERT_TRUE(is_close(column, picked));
-    kernels.place({count, width}, values.data(), indices.data(), tall.data(), workers);
-    ASSERT_TRUE(is_close(tall, placed));
-  }
-}
-
 TEST_P(Rows, CopyTransposesElementsOfEverySize) {
   constexpr int64_t kRows = 211, kColumns = 173;
   for (const int64_t size : {1, 2, 4, 8, 16}) {

@@ -124,7 +124,7 @@ return %1 over input 0, %2
 kernel writes %3 at 0
   %3: i64[4] = update_slice(%0, %1, %2)
 kernel writes %5 at 64
-  %5: i64[2] = check_indices(%4) test index 9 0
+  %5: i64[2] = check_indices(%4) test index 9 0 0 1 -1
 kernel writes %6 in output 0 (donated)
   %6: i64[4] = update_slice(%3, %1, %5)
 return %6 over input 0

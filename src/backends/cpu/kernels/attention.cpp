@@ -11,7 +11,7 @@
 namespace markstep::kernels {
 namespace {
 
-constexpr float kLowest = -std::numeric_limits<float>::infinity();
+constexpr float kMaskedScore = -std::numeric_limits<float>::infinity();
 // Low, so that a causal block skips most of what it may.
 constexpr int64_t kBlockQueries = 24;
 constexpr int64_t kLeastTaskScores = 4096;
@@ -54,10 +54,10 @@ class Block {
       for_each_vector(visible, [&](int64_t at, int64_t lanes) MS_INLINE {
         Vec value = load(values + at, lanes) * scale;
         if (mask != nullptr) value += load(mask + at, lanes);
-        store(values + at, lanes == kLanes ? value : filled(value, lanes, kLowest));
+        store(values + at, lanes == kLanes ? value : filled(value, lanes, kMaskedScore));
       });
       for (int64_t at = round_up(visible, kLanes); at < seen; at += kLanes)
-        store(values + at, splat(kLowest));
+        store(values + at, splat(kMaskedScore));
     }
     if (!drops()) return;
     const int64_t rows_before = (sample_ * spec_.heads + head) * spec_.queries + first;
@@ -107,13 +107,13 @@ float exponentiate(float* scores, int64_t count, float shift) {
 
 // 0 for a row that is all masked, which then has no weights.
 float shift_for(const float* scores, int64_t count) {
-  Vec largest = splat(kLowest);
+  Vec largest = splat(kMaskedScore);
   for (int64_t at = 0; at < count; at += kLanes) {
     const Vec value = load(scores + at);
     largest = value > largest ? value : largest;
   }
   const float most = lane_maximum(largest);
-  return most == kLowest ? 0 : most;
+  return most == kMaskedScore ? 0 : most;
 }
 
 // Replaces the scores by their softmax.

@@ -19,6 +19,8 @@ void copy_run(const std::byte* from, int64_t from_stride, std::byte* to, int64_t
     std::array<std::byte, kBytes> element{};
     std::memcpy(element.data(), from, kBytes);
     for (int64_t at = 0; at < count; ++at) std::memcpy(to + at * kSize, element.data(), kBytes);
+  } else if (from_stride == -1 && to_stride == 1) {
+    for (int64_t at = 0; at < count; ++at) std::memcpy(to + at * kSize, from - at * kSize, kBytes);
   } else {
     for (int64_t at = 0; at < count; ++at) {
       std::memcpy(to + at * to_stride * kSize, from + at * from_stride * kSize, kBytes);

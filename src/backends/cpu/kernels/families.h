@@ -14,7 +14,9 @@ void add_resample(Kernels& table);
 void add_softmax(Kernels& table);
 void add_attention(Kernels& table);
 void add_recurrence(Kernels& table);
-void add_indexing(Kernels& table);
+void add_gather(Kernels& table);
+void add_scatter(Kernels& table);
+void add_sparse_matmul(Kernels& table);
 void add_random(Kernels& table);
 
 }  // namespace markstep::kernels

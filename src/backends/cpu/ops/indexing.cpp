@@ -1,6 +1,6 @@
 #include "ir/ops/indexing.h"
 
-#include <cstring>
+#include <atomic>
 #include <numeric>
 
 #include "backends/cpu/emit/implementation.h"
@@ -10,46 +10,45 @@ namespace {
 
 using kernels::Addresses;
 
+// Threads only find out whether any index is bad. The first bad one is then found by one thread, so
+// that the error is always the same.
+template <class Index>
+void check_indices(const CheckIndices& rule, const Index* indices, int64_t count, int64_t* checked,
+                   ThreadPool& workers) {
+  constexpr int64_t kTaskIndices = 16384;
+  std::atomic<bool> has_bad_index = false;
+  workers.run(ceil_div(count, kTaskIndices), [&](int64_t task, Scratch& /*scratch*/) {
+    const CheckIndices own = rule;  // The compiler can keep a copy's fields in registers.
+    const int64_t wrap = own.counts_from_end() ? own.limit : 0;
+    const int64_t last = std::min(count, (task + 1) * kTaskIndices);
+    bool is_good = true;
+    for (int64_t at = task * kTaskIndices; at < last; ++at) {
+      const int64_t index = indices[at];
+      is_good &= own.accepts(index);
+      checked[at] = index + (index < 0 ? wrap : 0);
+    }
+    if (!is_good) has_bad_index = true;
+  });
+  if (!has_bad_index) return;
+  rule.refuse(*std::find_if_not(indices, indices + count,
+                                [&](Index index) { return rule.accepts(index); }));
+}
+
 struct Indexing {
   static Kernel kernel(const CheckIndices& op, const Site& site) {
-    return [op, count = site.result().numel()](Addresses at, ThreadPool& /*workers*/) {
-      op.check({as<int64_t>(at[0]), static_cast<size_t>(count)});
-      std::memcpy(at[1], at[0], count * sizeof(int64_t));
+    return [op, count = site.result().numel(), is_wide = site.type(0).dtype == DType::kI64](
+               Addresses at, ThreadPool& workers) {
+      if (is_wide) {
+        check_indices(op, as<int64_t>(at[0]), count, as<int64_t>(at[1]), workers);
+      } else {
+        check_indices(op, as<int32_t>(at[0]), count, as<int64_t>(at[1]), workers);
+      }
     };
   }
 
   static Kernel kernel(const Iota& op, const Site& /*site*/) {
     return [op](Addresses at, ThreadPool& /*workers*/) {
       std::iota(as<int64_t>(at[0]), as<int64_t>(at[0]) + op.length, int64_t{0});
-    };
-  }
-
-  static Kernel kernel(const Pick& /*op*/, const Site& site) {
-    return [size = matrix_size(site.type(0)), run = site.kernels.pick](Addresses at, ThreadPool&) {
-      run(size, as<float>(at[0]), as<int64_t>(at[1]), as<float>(at[2]));
-    };
-  }
-
-  static Kernel kernel(const PlaceInRows& /*op*/, const Site& site) {
-    return [size = matrix_size(site.result()), run = site.kernels.place](Addresses at,
-                                                                         ThreadPool& workers) {
-      run(size, as<float>(at[0]), as<int64_t>(at[1]), as<float>(at[2]), workers);
-    };
-  }
-
-  static Kernel kernel(const TakeRows& /*op*/, const Site& site) {
-    return by_rows(site.kernels.take_rows, site.type(0), site);
-  }
-
-  static Kernel kernel(const AddRows& /*op*/, const Site& site) {
-    return by_rows(site.kernels.add_rows, site.result(), site);
-  }
-
-  static Kernel by_rows(decltype(kernels::Kernels::take_rows) run, const Type& table,
-                        const Site& site) {
-    return [run, size = matrix_size(table), count = site.type(1).numel()](Addresses at,
-                                                                          ThreadPool& workers) {
-      run(size, as<float>(at[0]), count, as<int64_t>(at[1]), as<float>(at[2]), workers);
     };
   }
 };
@@ -59,10 +58,6 @@ struct Indexing {
 const Family kIndexingFamily([](Implementations& all) {
   all.add<CheckIndices, Indexing>();
   all.add<Iota, Indexing>();
-  all.add<Pick, Indexing>();
-  all.add<PlaceInRows, Indexing>();
-  all.add<TakeRows, Indexing>();
-  all.add<AddRows, Indexing>();
 });
 
 }  // namespace markstep::cpu

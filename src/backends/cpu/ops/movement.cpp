@@ -3,38 +3,12 @@
 #include <cstring>
 #include <numeric>
 
-#include "backends/cpu/emit/implementation.h"
-#include "backends/cpu/passes/iteration.h"
+#include "backends/cpu/emit/strided_copy.h"
 
 namespace markstep::cpu {
 namespace {
 
 using kernels::Addresses;
-
-// A strided copy, in the destination's order and with as few axes as will do.
-class Mover {
- public:
-  Mover(const Site& site, const Type& type, const Dims& from, const Dims& to)
-      : copy_(site.kernels.copy), count_(type.numel()) {
-    if (count_ == 0) return;
-    const Dims order = memory_order(type.shape, to);
-    const Walk source(type.shape, order, from), destination(type.shape, order, to);
-    Cuts cuts;
-    cuts.add(source);
-    cuts.add(destination);
-    spec_ = {size_of(type.dtype), cuts.shape(count_), cuts.strides(source, count_),
-             cuts.strides(destination, count_)};
-  }
-
-  void operator()(const std::byte* from, std::byte* to, ThreadPool& workers) const {
-    if (count_ != 0 && from != to) copy_(spec_, from, to, workers);
-  }
-
- private:
-  decltype(kernels::Kernels::copy) copy_;
-  int64_t count_;
-  kernels::CopySpec spec_{};
-};
 
 struct FollowsInputs {
   static Layout arrange(const auto& /*op*/, LayoutRequest& node) {
@@ -45,7 +19,7 @@ struct FollowsInputs {
 // For the dtypes that a loop cannot hold.
 struct PlainCopy {
   static Kernel kernel(const Copy& /*op*/, const Site& site) {
-    const Mover move(site, site.result(), site.strides(0), site.result().strides());
+    const StridedCopy move(site);
     return [move](Addresses at, ThreadPool& workers) { move(at[0], at[1], workers); };
   }
 };
@@ -62,8 +36,8 @@ struct Updating : FollowsInputs {
     Access part{kNoValue, site.result().strides()};
     op.part.view(site.result(), operands, part);
 
-    const Mover keep(site, site.result(), site.strides(0), site.result().strides());
-    const Mover change(site, site.type(update), site.strides(update), part.strides);
+    const StridedCopy keep(site);
+    const StridedCopy change(site, site.type(update), site.strides(update), part.strides);
     const int64_t bytes = size_of(site.result().dtype);
     return [=](Addresses at, ThreadPool& workers) {
       std::byte* to = at[update + 1];
@@ -77,17 +51,32 @@ struct Updating : FollowsInputs {
 struct Joining : FollowsInputs {
   static Kernel kernel(const Concat& op, const Site& site) {
     const Dims strides = site.result().strides();
-    std::vector<std::pair<Mover, int64_t>> parts;
+    std::vector<std::pair<StridedCopy, int64_t>> parts;
     int64_t offset = 0;
     for (size_t input = 0; input < site.input_count(); ++input) {
       const Type& type = site.type(input);
-      parts.emplace_back(Mover(site, type, site.strides(input), strides), offset);
+      parts.emplace_back(StridedCopy(site, type, site.strides(input), strides), offset);
       offset += type.shape[op.axis] * strides[op.axis] * size_of(type.dtype);
     }
     return [parts](Addresses at, ThreadPool& workers) {
       std::byte* result = at[parts.size()];
       for (const auto& [move, start] : parts) move(*at++, result + start, workers);
     };
+  }
+};
+
+struct Reversing : FollowsInputs {
+  static Kernel kernel(const Reverse& op, const Site& site) {
+    const Type& type = site.result();
+    Dims strides = site.strides(0);
+    int64_t start = 0;
+    for (const int64_t axis : op.axes) {
+      start += (type.shape[axis] - 1) * strides[axis] * size_of(type.dtype);
+      strides[axis] = -strides[axis];
+    }
+    const StridedCopy move(site, type, strides, type.strides());
+    return
+        [move, start](Addresses at, ThreadPool& workers) { move(at[0] + start, at[1], workers); };
   }
 };
 
@@ -108,6 +97,7 @@ const Family kMovementFamily([](Implementations& all) {
   all.add<Update<Slice>, Updating>();
   all.add<Update<Strided>, Updating>();
   all.add<Concat, Joining>();
+  all.add<Reverse, Reversing>();
   all.add<Reinterpret, Reinterpreting>();
 });
 

@@ -74,12 +74,16 @@ Hlo concatenate(const Hlos& parts, int64_t axis) {
 }
 
 Hlo pad(const Hlo& x, double value, const Dims& before, const Dims& after, const Dims& between) {
+  return pad(x, x.builder->constant(x.dtype, value), before, after, between);
+}
+
+Hlo pad(const Hlo& x, const Hlo& fill, const Dims& before, const Dims& after, const Dims& between) {
   Dims shape = x.shape;
   for (int64_t axis = 0; axis < x.rank(); ++axis)
     shape[axis] += before[axis] + after[axis] + between[axis] * (x.shape[axis] - 1);
   if (shape == x.shape && before == Dims(x.rank(), 0) && after == before) return x;
   return x.builder->op(
-      "pad", {x, x.builder->constant(x.dtype, value)}, {x.dtype, shape},
+      "pad", {x, fill}, {x.dtype, shape},
       text("edge_padding_low = {}, edge_padding_high = {}, interior_padding = {}",
            array_attribute(before), array_attribute(after), array_attribute(between)));
 }

@@ -20,6 +20,7 @@ Hlo reverse(const Hlo& x, const Dims& axes);
 Hlo concatenate(const Hlos& parts, int64_t axis);
 // `between` goes between neighbours. A negative amount at an edge cuts.
 Hlo pad(const Hlo& x, double value, const Dims& before, const Dims& after, const Dims& between);
+Hlo pad(const Hlo& x, const Hlo& fill, const Dims& before, const Dims& after, const Dims& between);
 // Cut, or padded with zeros, at the end of its first axis.
 Hlo with_length(const Hlo& x, int64_t length);
 

@@ -5,30 +5,24 @@
 namespace markstep::pjrt {
 namespace {
 
-// [N,width], true at each row's column.
-Hlo one_hot(const Hlo& columns, int64_t width) {
-  const Dims shape{columns.shape[0], width};
-  return is_equal(iota(*columns.builder, {DType::kI64, shape}, 1), spread(columns, {0}, shape));
+Hlo exactly(Builder& builder, int64_t value) {
+  return builder.constant(DType::kI64, Element::of(value));
 }
 
-Hlo lower_pick(const Pick& /*op*/, const Site& site) {
-  const Hlo &x = site.in[0], &columns = site.in[1];
-  const Hlo places = iota(site.builder, columns.type(), 0) * x.shape[1] + columns;
-  return select(is_within(columns, x.shape[1]), take(flattened(x), 0, places), 0);
-}
-
-Hlo lower_place(const PlaceInRows& op, const Site& site) {
-  return select(one_hot(site.in[1], op.width), spread(site.in[0], {0}, site.result.shape), 0);
+// The check itself is made from `first_offender`, by whoever writes the module.
+Hlo lower_check(const CheckIndices& rule, const Site& site) {
+  const Hlo indices = convert(site.in[0], DType::kI64);
+  return rule.counts_from_end() ? select(indices < 0, indices + rule.limit, indices) : indices;
 }
 
 }  // namespace
 
 Hlo first_offender(const CheckIndices& rule, const Hlo& indices) {
   Builder& builder = *indices.builder;
-  const Hlo all = flattened(indices),
-            allowed = builder.constant(DType::kI64, Element::of(rule.allowed));
+  const Hlo all = flattened(convert(indices, DType::kI64)),
+            allowed = exactly(builder, rule.allowed);
   const int64_t count = all.shape[0];
-  const Hlo is_good = is_within(all, rule.limit) | is_equal(all, allowed);
+  const Hlo is_good = ((rule.least <= all) & (all < rule.limit)) | is_equal(all, allowed);
   const Hlo first = reshape(reduce(select(is_good, count, iota(builder, all.type(), 0)), {0},
                                    "minimum", static_cast<double>(count)),
                             {});
@@ -36,15 +30,8 @@ Hlo first_offender(const CheckIndices& rule, const Hlo& indices) {
 }
 
 const Family kIndexingFamily([](Lowerings& all) {
-  all.add(+[](const CheckIndices&, const Site& site) { return site.in[0]; });
+  all.add(lower_check);
   all.add(+[](const Iota&, const Site& site) { return iota(site.builder, site.result, 0); });
-  all.add(
-      +[](const TakeRows&, const Site& site) { return take_or_zero(site.in[0], 0, site.in[1]); });
-  all.add(+[](const AddRows&, const Site& site) {
-    return add_at(filled(site.builder, site.result, 0), 0, site.in[1], site.in[0]);
-  });
-  all.add(lower_pick);
-  all.add(lower_place);
 });
 
 }  // namespace markstep::pjrt

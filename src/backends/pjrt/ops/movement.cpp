@@ -49,14 +49,12 @@ Hlo strided_indices(const Strided& view, const Site& site) {
   return indices;
 }
 
-DType component_of(DType complex) { return complex == kComplex64 ? DType::kF32 : DType::kF64; }
-
 Hlo bytes_of(const Hlo& vector) {
   Builder& builder = *vector.builder;
   const int64_t length = vector.shape[0], width = size_of(vector.dtype);
   if (is_complex(vector.dtype)) {
     const Hlo column = reshape(vector, {length, 1});
-    const Type part{component_of(vector.dtype), column.shape};
+    const Type part{real_dtype(vector.dtype), column.shape};
     return bytes_of(flattened(
         concatenate({builder.op("real", {column}, part), builder.op("imag", {column}, part)}, 1)));
   }
@@ -69,7 +67,7 @@ Hlo from_bytes(const Hlo& bytes, DType dtype) {
   Builder& builder = *bytes.builder;
   const int64_t width = size_of(dtype), length = bytes.shape[0] / width;
   if (is_complex(dtype)) {
-    const Hlo pairs = reshape(from_bytes(bytes, component_of(dtype)), {length, 2});
+    const Hlo pairs = reshape(from_bytes(bytes, real_dtype(dtype)), {length, 2});
     return flattened(builder.op("complex", {narrow(pairs, 1, 0, 1), narrow(pairs, 1, 1, 1)},
                                 {dtype, {length, 1}}));
   }
@@ -93,6 +91,10 @@ const Family kMovementFamily([](Lowerings& all) {
   all.add(+[](const Permute& op, const Site& site) { return permute(site.in[0], op.order); });
   all.add(+[](const Broadcast& op, const Site& site) { return broadcast(site.in[0], op.shape); });
   all.add(+[](const Concat& op, const Site& site) { return concatenate(site.in, op.axis); });
+  all.add(+[](const Reverse& op, const Site& site) { return reverse(site.in[0], op.axes); });
+  all.add(+[](const Pad& op, const Site& site) {
+    return pad(site.in[0], site.in[1], op.before, op.after, op.between);
+  });
   all.add(+[](const Strided& op, const Site& site) {
     return take(site.in[0], 0, strided_indices(op, site));
   });

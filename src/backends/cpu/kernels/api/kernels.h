@@ -6,12 +6,13 @@
 
 #include "backends/cpu/kernels/api/attention.h"
 #include "backends/cpu/kernels/api/contraction.h"
+#include "backends/cpu/kernels/api/indexing.h"
 #include "backends/cpu/kernels/api/loop.h"
 #include "backends/cpu/kernels/api/recurrence.h"
 
 namespace markstep::kernels {
 
-// Strides count elements.
+// Strides count elements. Those of the source may be negative.
 struct CopySpec {
   int64_t element_bytes;
   Sizes shape, from_strides, to_strides;
@@ -55,9 +56,9 @@ struct Kernels {
 
   void (*copy)(const CopySpec&, const std::byte* from, std::byte* to, ThreadPool&);
 
-  void (*max_pool)(const PoolSpec&, const float* image, float* pooled, int32_t* places,
+  void (*max_pool)(const PoolSpec&, const float* image, float* pooled, int32_t* indices,
                    ThreadPool&);
-  void (*max_pool_grad)(const PoolSpec&, const float* pooled, const int32_t* places, float* image,
+  void (*max_pool_grad)(const PoolSpec&, const float* pooled, const int32_t* indices, float* image,
                         ThreadPool&);
   void (*resample)(const ResampleSpec&, const float* image, float* result, ThreadPool&);
 
@@ -71,13 +72,10 @@ struct Kernels {
   void (*recur)(const RecurrenceSpec&, const RecurrenceForward&, ThreadPool&);
   void (*recur_backward)(const RecurrenceSpec&, const RecurrenceBackward&, ThreadPool&);
 
-  // These skip an index that is out of range.
-  void (*pick)(Matrix, const float* x, const int64_t* columns, float* picked);
-  void (*place)(Matrix, const float* values, const int64_t* columns, float* x, ThreadPool&);
-  void (*take_rows)(Matrix table_size, const float* table, int64_t count, const int64_t* rows,
-                    float* taken, ThreadPool&);
-  void (*add_rows)(Matrix table_size, const float* values, int64_t count, const int64_t* rows,
-                   float* table, ThreadPool&);
+  // These skip an index that is out of range. A gather gives zeros for it.
+  void (*gather)(const SelectionSpec&, const SelectionOperands&, ThreadPool&);
+  void (*scatter)(const ScatterSpec&, const SelectionOperands&, ThreadPool&);
+  void (*sparse_matmul)(const SparseMatmulSpec&, const SparseMatmulOperands&, ThreadPool&);
 
   void (*bernoulli)(uint64_t key, float chance, int64_t count, uint8_t* drawn, ThreadPool&);
 

@@ -1,0 +1,61 @@
+// The problems that the gather and scatter kernels take. Strides count elements.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "support/dtype.h"
+
+namespace markstep::kernels {
+
+// Pairs slices of a table with slices of an array of values. There is one pair for each position in
+// `shape`, and indices say where the table's slice starts. A slice may be a single element.
+struct SelectionSpec {
+  struct Slice {
+    int64_t length = 1, table_stride = 1, value_stride = 1;
+  };
+  struct Index {
+    int64_t limit, table_stride;   // Of the table's axis that it selects along.
+    std::vector<int64_t> strides;  // Of the array of indices, along `shape`.
+  };
+
+  DType dtype;
+  int64_t table_elements;
+  Slice slice = {};
+  std::vector<int64_t> shape = {};  // It has at least one axis.
+  // Where a table stride is 0, several positions along that axis may select the same slice.
+  std::vector<int64_t> table_strides = {}, value_strides = {};
+  std::vector<Index> indices = {};
+};
+
+struct SelectionOperands {
+  std::byte* table;
+  std::byte* const* indices;  // Arrays of i64.
+  std::byte* values;
+};
+
+// How a scatter merges a value into the table.
+enum class Merge : uint8_t { kSet, kAdd, kMultiply, kMin, kMax };
+
+struct ScatterSpec {
+  SelectionSpec selection;
+  Merge merge;
+  bool rounds_once = false;  // Whether 16-bit floats accumulate in float32.
+};
+
+// result[rows[i]] += weights[i] * dense[columns[i]]. Both matrices are row-major. The result and
+// the weights have the `opmath_dtype` of `dense`.
+struct SparseMatmulSpec {
+  DType dtype;
+  int64_t entries, result_rows, dense_rows, width;
+};
+
+struct SparseMatmulOperands {
+  const std::byte* dense;
+  const int64_t *rows, *columns;
+  const std::byte* weights;  // Null if all are 1.
+  std::byte* result;
+};
+
+}  // namespace markstep::kernels

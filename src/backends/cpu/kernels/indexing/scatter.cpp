@@ -1,0 +1,185 @@
+#include <c10/util/BFloat16.h>
+#include <c10/util/Half.h>
+#include <c10/util/complex.h>
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "backends/cpu/kernels/families.h"
+#include "backends/cpu/kernels/indexing/selection.h"
+#include "support/error.h"
+
+namespace markstep::kernels {
+namespace {
+
+template <Merge kMerge, class T>
+T merged(T old, T update) {
+  if constexpr (kMerge == Merge::kSet) {
+    return update;
+  } else if constexpr (kMerge == Merge::kMin || kMerge == Merge::kMax) {
+    if constexpr (!std::is_integral_v<T>) {
+      if (std::isnan(static_cast<double>(update))) return update;
+    }
+    return (kMerge == Merge::kMin ? update < old : old < update) ? update : old;
+  } else if constexpr (std::is_integral_v<T>) {
+    // Unsigned arithmetic wraps around, where signed overflow would be undefined.
+    using Bits = std::make_unsigned_t<decltype(old + update)>;
+    const auto a = static_cast<Bits>(old), b = static_cast<Bits>(update);
+    return static_cast<T>(kMerge == Merge::kAdd ? a + b : a * b);
+  } else {
+    return kMerge == Merge::kAdd ? old + update : old * update;
+  }
+}
+
+template <Merge kMerge, class T>
+void scatter_batch(const OffsetBatch& batch, SelectionSpec::Slice slice,
+                   const SelectionOperands& operands) {
+  // Rows lie at random places, which the hardware's prefetcher cannot foresee.
+  constexpr int64_t kPrefetchDistance = 4;
+  T* __restrict table = reinterpret_cast<T*>(operands.table);
+  const T* __restrict values = reinterpret_cast<const T*>(operands.values);
+  const int64_t count = batch.count;
+  for (int64_t at = 0; at < count; ++at) {
+    if (batch.table[at] < 0) continue;
+    T* to = table + batch.table[at];
+    const T* from = values + batch.values[at];
+    if (slice.length == 1) {
+      *to = merged<kMerge>(*to, *from);
+    } else if (slice.table_stride == 1 && slice.value_stride == 1) {
+      const int64_t ahead = batch.table[std::min(at + kPrefetchDistance, count - 1)];
+      __builtin_prefetch(table + std::max<int64_t>(ahead, 0), 1);
+      for (int64_t each = 0; each < slice.length; ++each)
+        to[each] = merged<kMerge>(to[each], from[each]);
+    } else {
+      for (int64_t each = 0; each < slice.length; ++each) {
+        T& element = to[each * slice.table_stride];
+        element = merged<kMerge>(element, from[each * slice.value_stride]);
+      }
+    }
+  }
+}
+
+using ScatterTask = void (*)(const SelectionSpec&, const SelectionPart&, const SelectionOperands&,
+                             Scratch&);
+
+template <Merge kMerge, class T>
+void scatter_part(const SelectionSpec& spec, const SelectionPart& part,
+                  const SelectionOperands& operands, Scratch& /*scratch*/) {
+  const SelectionSpec::Slice slice = part.slice(spec);
+  for_each_batch(spec, part, operands, [&](const OffsetBatch& batch) {
+    scatter_batch<kMerge, T>(batch, slice, operands);
+  });
+}
+
+struct SlicePair {
+  int64_t table, values;
+};
+
+// The part's slices, with those that update the same place next to each other and still in order.
+std::span<const SlicePair> grouped_slices(const SelectionSpec& spec, const SelectionPart& part,
+                                          const SelectionOperands& operands, Scratch& scratch) {
+  auto* pairs = scratch.take<SlicePair>(part.position_count(spec));
+  size_t count = 0;
+  for_each_batch(spec, part, operands, [&](const OffsetBatch& batch) {
+    for (int64_t at = 0; at < batch.count; ++at) {
+      if (batch.table[at] >= 0) pairs[count++] = {batch.table[at], batch.values[at]};
+    }
+  });
+  std::stable_sort(pairs, pairs + count,
+                   [](SlicePair a, SlicePair b) { return a.table < b.table; });
+  return {pairs, count};
+}
+
+// Grouping the updates lets one slice of float32 totals serve the whole table.
+template <Merge kMerge, class T>
+void scatter_part_rounding_once(const SelectionSpec& spec, const SelectionPart& part,
+                                const SelectionOperands& operands, Scratch& scratch) {
+  const Scratch::Frame frame(scratch);
+  const std::span<const SlicePair> pairs = grouped_slices(spec, part, operands, scratch);
+  const auto [length, table_stride, value_stride] = part.slice(spec);
+  auto* totals = scratch.take<float>(length);
+  for (auto pair = pairs.begin(); pair != pairs.end();) {
+    const int64_t place = pair->table;
+    T* to = reinterpret_cast<T*>(operands.table) + place;
+    for (int64_t each = 0; each < length; ++each) totals[each] = to[each * table_stride];
+    for (; pair != pairs.end() && pair->table == place; ++pair) {
+      const T* from = reinterpret_cast<const T*>(operands.values) + pair->values;
+      for (int64_t each = 0; each < length; ++each)
+        totals[each] = merged<kMerge, float>(totals[each], from[each * value_stride]);
+    }
+    for (int64_t each = 0; each < length; ++each) to[each * table_stride] = totals[each];
+  }
+}
+
+// For sums and products, in which an integer's sign makes no difference.
+template <Merge kMerge>
+ScatterTask accumulating_task(DType dtype, bool rounds_once) {
+  switch (dtype) {
+    case DType::kF16:
+      return rounds_once ? scatter_part_rounding_once<kMerge, c10::Half>
+                         : scatter_part<kMerge, c10::Half>;
+    case DType::kBF16:
+      return rounds_once ? scatter_part_rounding_once<kMerge, c10::BFloat16>
+                         : scatter_part<kMerge, c10::BFloat16>;
+      // clang-format off
+    case DType::kF32: return scatter_part<kMerge, float>;
+    case DType::kF64: return scatter_part<kMerge, double>;
+    case DType::kC64: return scatter_part<kMerge, c10::complex<float>>;
+    case DType::kC128: return scatter_part<kMerge, c10::complex<double>>;
+    case DType::kI8: case DType::kU8: return scatter_part<kMerge, uint8_t>;
+    case DType::kI16: case DType::kU16: return scatter_part<kMerge, uint16_t>;
+    case DType::kI32: case DType::kU32: return scatter_part<kMerge, uint32_t>;
+    case DType::kI64: case DType::kU64: return scatter_part<kMerge, uint64_t>;
+    case DType::kBool: return scatter_part<kMerge == Merge::kAdd ? Merge::kMax : Merge::kMin, uint8_t>;
+    default: return nullptr;
+      // clang-format on
+  }
+}
+
+template <Merge kMerge>
+ScatterTask comparing_task(DType dtype) {
+  switch (dtype) {
+      // clang-format off
+    case DType::kF16: return scatter_part<kMerge, c10::Half>;
+    case DType::kBF16: return scatter_part<kMerge, c10::BFloat16>;
+    case DType::kF32: return scatter_part<kMerge, float>;
+    case DType::kF64: return scatter_part<kMerge, double>;
+    case DType::kI8: return scatter_part<kMerge, int8_t>;
+    case DType::kI16: return scatter_part<kMerge, int16_t>;
+    case DType::kI32: return scatter_part<kMerge, int32_t>;
+    case DType::kI64: return scatter_part<kMerge, int64_t>;
+    case DType::kU8: case DType::kBool: return scatter_part<kMerge, uint8_t>;
+    default: return nullptr;
+      // clang-format on
+  }
+}
+
+ScatterTask scatter_task(const ScatterSpec& spec) {
+  const DType dtype = spec.selection.dtype;
+  switch (spec.merge) {
+      // clang-format off
+    case Merge::kAdd: return accumulating_task<Merge::kAdd>(dtype, spec.rounds_once);
+    case Merge::kMultiply: return accumulating_task<Merge::kMultiply>(dtype, spec.rounds_once);
+    case Merge::kMin: return comparing_task<Merge::kMin>(dtype);
+    case Merge::kMax: return comparing_task<Merge::kMax>(dtype);
+    case Merge::kSet: break;
+      // clang-format on
+  }
+  return with_raw_element(size_of(dtype),
+                          []<class T>(T /*element*/) { return scatter_part<Merge::kSet, T>; });
+}
+
+void scatter(const ScatterSpec& spec, const SelectionOperands& operands, ThreadPool& workers) {
+  const ScatterTask task = scatter_task(spec);
+  MS_INVARIANT(task != nullptr, "this scatter has no kernel for {}", spec.selection.dtype);
+  for_each_part(spec.selection, true, workers, [&](const SelectionPart& part, Scratch& scratch) {
+    task(spec.selection, part, operands, scratch);
+  });
+}
+
+}  // namespace
+
+void add_scatter(Kernels& table) { table.scatter = scatter; }
+
+}  // namespace markstep::kernels
