@@ -9,23 +9,35 @@ class Library;
 
 namespace markstep::frontend {
 
-// Never destroyed, which would take the kernels away from tensors that outlive it.
+// The library is never destroyed, since that would take the kernels away from tensors that outlive
+// it.
 torch::Library& library(const char* space, c10::DispatchKey key);
 
-// `torch.ops.markstep`.
+// The library behind `torch.ops.markstep`.
 torch::Library& own_library();
 
 void register_device_guard();
-// Of sparse, nested and quantized tensors.
+// Kernels that refuse sparse, nested and quantized tensors.
 void register_refusals();
 // Making, resizing and viewing tensors: ops that change no value.
 void register_tensor_ops(torch::Library& device, torch::Library& autograd);
 // Ops that PyTorch would decompose for this device otherwise than for the CPU.
 void register_overrides(torch::Library& device, torch::Library& autograd);
+// `split_with_sizes`, in time that is linear in the number of parts.
+void register_splitting(torch::Library& autograd);
+// Every op in `ops/`, with its in-place and `out=` overloads.
+void register_lowerings(torch::Library& device);
+// The in-place foreach ops of PyTorch's optimizers.
+void register_foreach(torch::Library& device);
+// Composites that take fewer dtypes on this device than on CUDA.
+void register_cuda_dtypes(torch::Library& device, torch::Library& autograd);
+// Ops that would otherwise run a different kernel than they do on the CPU. It skips those that have
+// a kernel for the device already, so it comes after the functions above.
+void register_fallbacks(torch::Library& device);
 void register_autocast(torch::Library& autocast);
 // What the Python layer asks about tensors.
 void register_queries();
-// Of memory with the host.
+// Sharing memory with the host.
 void register_sharing();
 // Replaying what a function once recorded.
 void register_replay();

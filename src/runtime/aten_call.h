@@ -5,60 +5,79 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <optional>
+#include <span>
 #include <vector>
 
+#include "ir/ops/sources.h"
 #include "runtime/host_tensor.h"
 
 namespace markstep {
 
 struct AtenCall {
-  // A tensor on one of the call's storages: its inputs, then those that it makes.
-  struct Tensor {
-    int storage = -1;  // None for an undefined tensor.
-    Geometry geometry = {};
-    int offset_input = -1;  // The scalar that replaces the geometry's offset.
-    bool is_wrapped_number = false;
-    // Its place among the call's distinct tensors. Kernels tell an in-place call by identity.
-    int identity = -1;
-  };
-  struct Returned : Tensor {
-    int argument = -1;  // If it is that argument itself.
-  };
-  struct Number {
-    int input;
-    DType dtype;
-  };
   struct Argument {
     enum class Kind : uint8_t {
       kConstant,
       kTensor,
       kTensors,
       kOptionalTensors,
-      kNumber,
-      kGenerator,  // The number is its seed.
+      kReal,
+      kInteger,
+      kGenerator,  // Its number is a random key.
     };
     Kind kind = Kind::kConstant;
     c10::IValue constant = {};
-    std::vector<Tensor> tensors = {};
-    Number number = {};
+    // Indices into the call's tensors, with -1 for an undefined one. A tensor that is passed twice
+    // has one index, since kernels tell an in-place call by identity.
+    std::vector<int> tensors = {};
+    int number = -1;  // An index into the call's numbers.
   };
 
-  // Runs the CPU kernel on these storages, one for each input. Gives the arguments as it left them.
-  struct Run {
-    torch::jit::Stack arguments, returns;
-  };
-  Run run(const std::vector<c10::Storage>& storages) const;
+  // Runs the CPU kernel, and gives what it returns.
+  torch::jit::Stack run(std::span<const at::Tensor> tensors,
+                        std::span<const Element> numbers) const;
 
   c10::OperatorHandle op;
   std::vector<Argument> arguments = {};
-  std::vector<int> written = {};  // Inputs.
-
-  // Learnt from the first run.
-  std::vector<std::optional<Type>> regrown = {};  // Of each written input that was empty.
-  std::vector<Type> made = {};
-  std::vector<std::vector<Returned>> returns = {};        // The tensors of each return.
-  std::vector<std::pair<size_t, Geometry>> resized = {};  // Arguments, as the kernel left them.
 };
+
+// One of the distinct tensors that an ATen call takes. Its geometry has no offset.
+struct AtenOperand {
+  Geometry geometry;
+  bool is_written = false;
+  bool is_wrapped_number = false;
+
+  // A tensor with this geometry, on host memory.
+  at::Tensor on(c10::Storage storage) const;
+};
+
+// An ATen call whose operands and results have known geometries, which lets it be a node.
+struct TypedAtenCall {
+  // One tensor among the returns. With neither field set, it is undefined.
+  struct Returned {
+    int operand = -1;                       // Set if the op returns that operand itself.
+    std::optional<Geometry> geometry = {};  // Set if the op makes a new tensor.
+  };
+
+  // Picks the results out of what a run leaves behind, on the host or on the device: the written
+  // operands, and then the new tensors. Empty tensors are left out.
+  std::vector<at::Tensor> results_of(std::span<const at::Tensor> tensors,
+                                     const torch::jit::Stack& returned) const;
+
+  AtenCall call;
+  std::vector<AtenOperand> operands = {};
+  // The geometry that each written operand has afterwards. Only an empty `out=` tensor changes.
+  std::vector<std::pair<int, Geometry>> written = {};
+  std::vector<std::vector<Returned>> returns = {};  // A return may be a list of tensors.
+  std::vector<Geometry> results = {};               // In the order of `results_of`.
+};
+
+// The view without the repeats of its broadcast axes.
+Geometry without_repeats(Geometry view);
+// How a view sees a copy of just its own elements, which keeps their order in memory.
+Geometry compacted(Geometry view);
+
+// Resizable host memory that reads as zeros. A large block costs only the pages that are touched.
+c10::Storage zeroed_storage(int64_t bytes);
 
 // Calls `visit` with each tensor in a value, which may be a list. None counts as undefined.
 void for_each_tensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit);

@@ -15,14 +15,14 @@ _PART_OF = {
     "sync": _RUNNING,
     "wait": _RUNNING,
     "read": _RUNNING,
-    "at once": _RUNNING,
+    "eager fallback": _RUNNING,
     "loader wait": _DATA,
 }
 _TABLE_OF = {
     "read": "reads",
     "loader wait": "loaders",
     "aten": "aten",
-    "at once": "aten",
+    "eager fallback": "aten",
     "collective": "collectives",
 }
 TIMELINE_EVENTS = 20_000

@@ -13,7 +13,7 @@ namespace markstep::frontend {
 namespace {
 
 constexpr uint64_t kStateMask = ~uint64_t{0} >> 1;
-// Between the seeds of neighbouring devices, as in torch_xla/_random.py.
+// Between the seeds of neighbouring devices, as in markstep/_runtime/rng.py.
 constexpr uint64_t kSeedStride = 0x9e3779b97f4a7c15;
 
 thread_local std::weak_ptr<KeyLog> key_log;

@@ -3,10 +3,9 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 
-#include <cstring>
-
 #include "frontend/device/random_stream.h"
 #include "frontend/device/refusals.h"
+#include "frontend/storage/storage_view.h"
 #include "runtime/devices.h"
 
 namespace markstep::frontend {
@@ -14,62 +13,54 @@ namespace {
 
 using Kind = AtenCall::Argument::Kind;
 
-bool is_real_number(const c10::IValue& value) { return value.isDouble() || value.isInt(); }
-
-const c10::Type& without_optional(const c10::Argument& declared) {
+c10::TypeKind kind_without_optional(const c10::Argument& declared) {
   const c10::Type& type = *declared.type();
   const auto* optional = type.castRaw<c10::OptionalType>();
-  return optional != nullptr ? *optional->getElementType() : type;
-}
-
-// As against sizes, axes and enumerators, which are declared as int.
-bool is_declared_as_number(const c10::Type& type) {
-  return type.kind() == c10::TypeKind::NumberType || type.kind() == c10::TypeKind::FloatType;
+  return optional != nullptr ? optional->getElementType()->kind() : type.kind();
 }
 
 }  // namespace
 
-CapturedCall::CapturedCall(const c10::OperatorHandle& op, const OpTraits& facts,
-                           c10::ArrayRef<c10::IValue> arguments)
-    : call{op}, can_wait(facts.can_wait || facts.can_wait_without_masks), facts_(facts) {
+void append_geometry(std::string& signature, const Geometry& geometry) {
+  append_bytes(signature,
+               std::array{static_cast<int>(geometry.dtype), int{geometry.is_conjugate},
+                          int{geometry.is_negated}, static_cast<int>(geometry.sizes.size())});
+  for (const Dims* dims : {&geometry.sizes, &geometry.strides}) {
+    for (const int64_t each : *dims) append_bytes(signature, each);
+  }
+}
+
+CapturedCall::CapturedCall(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments)
+    : traits(OpTraits::of(op)),
+      call{op},
+      has_static_shapes(traits.has_static_shapes),
+      needs_only_operands(!traits.is_custom) {
   find_device(arguments);
-  sign(reinterpret_cast<uintptr_t>(&facts));
+  append_bytes(signature, reinterpret_cast<uintptr_t>(&traits));
   sign_settings();
   for (size_t index = 0; index < arguments.size(); ++index) {
     call.arguments.push_back(
-        capture(arguments[index], op.schema().arguments()[index], facts.is_written[index]));
-    sign(call.arguments.back().kind);
+        capture(arguments[index], op.schema().arguments()[index], traits.is_written[index]));
+    append_bytes(signature, call.arguments.back().kind);
   }
   // A result that takes its dtype from a changed default must be made before that changes back.
   const auto is_inexact = [](const at::Tensor& tensor) {
     return tensor.is_floating_point() || tensor.is_complex();
   };
-  can_wait &= c10::get_default_dtype_as_scalartype() == c10::kFloat ||
-              (!distinct_.empty() && std::ranges::all_of(distinct_, is_inexact));
-  for (int input = 0; input < std::ssize(inputs); ++input) {
-    if (inputs[input].is_written) call.written.push_back(input);
-  }
+  can_wait_ = c10::get_default_dtype_as_scalartype() == c10::kFloat ||
+              (!tensors.empty() && std::ranges::all_of(tensors, is_inexact));
+  needs_only_operands = needs_only_operands && !has_overlapping_writes();
 }
 
-std::string CapturedCall::placement() const {
-  std::string all;
-  for (const AtenCall::Argument& argument : call.arguments) {
-    for (const AtenCall::Tensor& tensor : argument.tensors) {
-      if (tensor.offset_input < 0) continue;
-      all += text("{}/{} ", inputs[tensor.offset_input].scalar.as<int64_t>(),
-                  inputs[tensor.storage].storage.nbytes());
-    }
-  }
-  return all;
-}
-
-// These decide a result's dtype, the kernel and so the strides, or whether the call is refused.
+// These settings decide a result's dtype, the kernel and so the strides, or whether the call is
+// refused.
 void CapturedCall::sign_settings() {
   const at::Context& context = at::globalContext();
-  sign(c10::get_default_dtype_as_scalartype());
-  sign(std::array{context.userEnabledMkldnn(), context.userEnabledNNPACK(),
-                  context.deterministicAlgorithms(), context.deterministicAlgorithmsWarnOnly(),
-                  at::get_num_threads() > 1});
+  append_bytes(signature, c10::get_default_dtype_as_scalartype());
+  append_bytes(signature,
+               std::array{context.userEnabledMkldnn(), context.userEnabledNNPACK(),
+                          context.deterministicAlgorithms(),
+                          context.deterministicAlgorithmsWarnOnly(), at::get_num_threads() > 1});
 }
 
 void CapturedCall::find_device(c10::ArrayRef<c10::IValue> arguments) {
@@ -87,132 +78,121 @@ void CapturedCall::find_device(c10::ArrayRef<c10::IValue> arguments) {
 
 AtenCall::Argument CapturedCall::capture(const c10::IValue& value, const c10::Argument& declared,
                                          bool is_written) {
-  AtenCall::Argument argument;
-  const c10::Type& type = without_optional(declared);
+  const c10::TypeKind kind = kind_without_optional(declared);
   if (value.isTensor() || value.isTensorList() || value.isOptionalTensorList()) {
-    argument.kind = value.isTensor()       ? Kind::kTensor
-                    : value.isTensorList() ? Kind::kTensors
-                                           : Kind::kOptionalTensors;
+    AtenCall::Argument argument{value.isTensor()       ? Kind::kTensor
+                                : value.isTensorList() ? Kind::kTensors
+                                                       : Kind::kOptionalTensors};
     for_each_tensor(value, [&](const at::Tensor& tensor) {
-      argument.tensors.push_back(
-          capture_tensor(tensor, is_written, declared.name() == "indices" && value.isList()));
+      argument.tensors.push_back(capture_tensor(tensor, declared, is_written));
+      append_bytes(signature, argument.tensors.back());
     });
-    sign(argument.tensors.size());
-  } else if (type.kind() == c10::TypeKind::GeneratorType && !facts_.is_custom) {
-    argument.kind = Kind::kGenerator;
-    argument.number = capture_number(static_cast<int64_t>(next_random_key(value, device_index)));
-  } else if (facts_.numbers_are_data && is_declared_as_number(type) && is_real_number(value)) {
-    argument.kind = Kind::kNumber;
-    argument.number = capture_number(value);
-  } else {
-    argument.constant =
-        value.isDevice() && value.toDevice().is_xla() ? c10::Device(c10::kCPU) : value;
-    sign_constant(argument.constant);
+    append_bytes(signature, argument.tensors.size());
+    return argument;
   }
+  if (kind == c10::TypeKind::GeneratorType && !traits.is_custom) {
+    return {.kind = Kind::kGenerator,
+            .number = add_number(Element::of(next_random_key(value, device_index)))};
+  }
+  // Sizes, axes and enumerators are declared as `int`, and stay part of the call.
+  if (kind == c10::TypeKind::NumberType || kind == c10::TypeKind::FloatType) {
+    if (value.isDouble())
+      return {.kind = Kind::kReal, .number = add_number(Element::of(value.toDouble()))};
+    if (value.isInt())
+      return {.kind = Kind::kInteger, .number = add_number(Element::of(value.toInt()))};
+  }
+  const bool names_device = value.isDevice() && value.toDevice().is_xla();
+  AtenCall::Argument argument{Kind::kConstant, names_device ? c10::Device(c10::kCPU) : value};
+  sign_constant(argument.constant);
   return argument;
 }
 
-AtenCall::Tensor CapturedCall::capture_tensor(const at::Tensor& tensor, bool is_written,
-                                              bool is_index) {
-  sign(tensor.defined());
-  if (!tensor.defined()) return {};
+int CapturedCall::capture_tensor(const at::Tensor& tensor, const c10::Argument& declared,
+                                 bool is_written) {
+  if (!tensor.defined()) return -1;
   const bool is_here = tensor.is_xla() && tensor.device().index() == device_index;
   const bool is_number = tensor.is_cpu() && tensor.dim() == 0 && !is_written;
-  MS_REQUIRE(is_here || is_number || (tensor.is_cpu() && (is_index || facts_.takes_host_tensors)),
+  const bool is_index = is_index_list(declared);
+  MS_REQUIRE(is_here || is_number || (tensor.is_cpu() && (is_index || traits.takes_host_tensors)),
              "{}: Expected all tensors to be on the same device, but found at least two devices, "
              "xla:{} and {}!",
              call.op.schema().name(), device_index, tensor.device().str());
   require_dense(call.op, tensor);
-  if (is_index && facts_.can_wait_without_masks) {
-    can_wait &= tensor.scalar_type() != c10::kBool && tensor.scalar_type() != c10::kByte;
+  if (is_index && traits.selects_by_index)
+    has_static_shapes &= tensor.scalar_type() != c10::kBool && tensor.scalar_type() != c10::kByte;
+  if (is_index && !is_here && !is_number && !traits.takes_host_tensors) {
+    const c10::Device here(c10::kXLA, static_cast<c10::DeviceIndex>(device_index));
+    return capture_tensor(tensor.to(here), declared, false);
   }
-  if (is_index && tensor.is_cpu() && !is_number && !facts_.takes_host_tensors) {
-    return capture_tensor(
-        tensor.to(c10::Device(c10::kXLA, static_cast<c10::DeviceIndex>(device_index))), false,
-        false);
-  }
+  needs_only_operands &= is_here || is_number;
+  if (is_here && !declared.is_out())
+    (tensor.numel() == 0 ? has_empty_input_ : has_filled_input_) = true;
 
-  AtenCall::Tensor captured{.geometry = geometry_of(tensor),
-                            .is_wrapped_number = tensor.unsafeGetTensorImpl()->is_wrapped_number()};
-  captured.identity = static_cast<int>(
-      std::ranges::find_if(distinct_,
-                           [&](const at::Tensor& each) { return each.is_same(tensor); }) -
-      distinct_.begin());
-  if (captured.identity == std::ssize(distinct_)) distinct_.push_back(tensor);
-  sign(captured.identity);
-  Geometry& geometry = captured.geometry;
-  if (is_number) {
-    Input number{geometry.dtype};
-    std::memcpy(number.scalar.bits.data(), tensor.const_data_ptr(), tensor.itemsize());
-    captured.storage = add_input(std::move(number));
-    geometry.offset = 0;
-  } else {
-    const auto same = std::ranges::find_if(inputs, [&](const Input& input) {
-      return input.storage.unsafeGetStorageImpl() == tensor.storage().unsafeGetStorageImpl();
-    });
-    captured.storage = same != inputs.end() ? static_cast<int>(same - inputs.begin())
-                                            : add_input({geometry.dtype, tensor.storage()});
-    inputs[captured.storage].is_written |= is_written;
-    can_wait &= is_here;
-    const auto bytes = static_cast<int64_t>(tensor.storage().nbytes());
-    sign(bytes == 0);
+  const auto index =
+      std::ranges::find_if(tensors, [&](const at::Tensor& each) { return each.is_same(tensor); }) -
+      tensors.begin();
+  if (index == std::ssize(tensors)) {
+    tensors.push_back(tensor);
+    operands.push_back(
+        {geometry_of(tensor), false, tensor.unsafeGetTensorImpl()->is_wrapped_number()});
     // A window that moves along a larger storage stays the same call.
-    if (geometry.end_byte() != bytes || geometry.offset != 0) {
-      captured.offset_input = capture_number(std::exchange(geometry.offset, 0)).input;
+    operands.back().geometry.offset = 0;
+    append_geometry(signature, operands.back().geometry);
+    append_bytes(signature, std::array{operands.back().is_wrapped_number, is_number});
+  }
+  operands[index].is_written |= is_written;
+  return static_cast<int>(index);
+}
+
+int CapturedCall::add_number(Element number) {
+  numbers.push_back(number);
+  return static_cast<int>(numbers.size()) - 1;
+}
+
+// Eager then raises, or its result depends on the order of its writes. Either way, the kernel has
+// to see the storage itself.
+bool CapturedCall::has_overlapping_writes() const {
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    if (!operands[index].is_written) continue;
+    const at::Tensor& written = tensors[index];
+    if (may_overlap_itself(operands[index].geometry)) return true;
+    for (const at::Tensor& other : tensors) {
+      if (other.is_same(written) || !other.is_alias_of(written)) continue;
+      // An empty `out=` tensor may grow into the other.
+      const bool may_grow = written.numel() == 0 && other.numel() != 0;
+      if (may_grow || may_overlap(geometry_of(written), geometry_of(other))) return true;
     }
   }
-  sign(captured.storage);
-  sign(std::array{static_cast<int>(geometry.dtype), int{geometry.is_conjugate},
-                  int{geometry.is_negated}, int{captured.is_wrapped_number}, int{is_number},
-                  captured.offset_input, static_cast<int>(geometry.sizes.size())});
-  for (const Dims* dims : {&geometry.sizes, &geometry.strides}) {
-    for (const int64_t each : *dims) sign(each);
-  }
-  return captured;
-}
-
-AtenCall::Number CapturedCall::capture_number(const c10::IValue& number) {
-  const DType dtype = number.isDouble() ? DType::kF64 : DType::kI64;
-  sign(dtype);
-  return {
-      add_input({dtype,
-                 {},
-                 number.isDouble() ? Element::of(number.toDouble()) : Element::of(number.toInt())}),
-      dtype};
-}
-
-int CapturedCall::add_input(Input input) {
-  inputs.push_back(std::move(input));
-  return static_cast<int>(inputs.size()) - 1;
+  return false;
 }
 
 void CapturedCall::sign_constant(const c10::IValue& value) {
   if (value.isNone()) {
-    sign('n');
+    append_bytes(signature, 'n');
   } else if (value.isDevice()) {
-    sign('v');
-    sign(value.toDevice().type());
+    append_bytes(signature, 'v');
+    append_bytes(signature, value.toDevice().type());
   } else if (value.isBool()) {
-    sign(value.toBool() ? 't' : 'f');
+    append_bytes(signature, value.toBool() ? 't' : 'f');
   } else if (value.isInt()) {
-    sign('i');
-    sign(value.toInt());
+    append_bytes(signature, 'i');
+    append_bytes(signature, value.toInt());
   } else if (value.isDouble()) {
-    sign('d');
-    sign(value.toDouble());
+    append_bytes(signature, 'd');
+    append_bytes(signature, value.toDouble());
   } else if (value.isComplexDouble()) {
-    sign('c');
-    sign(value.toComplexDouble());
+    append_bytes(signature, 'c');
+    append_bytes(signature, value.toComplexDouble());
   } else if (value.isString()) {
-    sign('s');
-    sign(value.toStringRef().size());
+    append_bytes(signature, 's');
+    append_bytes(signature, value.toStringRef().size());
     signature += value.toStringRef();
   } else if (value.isList()) {
-    sign('l');
-    sign(value.toListRef().size());
+    append_bytes(signature, 'l');
+    append_bytes(signature, value.toListRef().size());
     for (const c10::IValue& item : value.toListRef()) sign_constant(item);
   } else {
-    can_wait = false;
+    needs_only_operands = false;
   }
 }
 

@@ -3,35 +3,31 @@
 #include <string>
 
 #include "frontend/fallback/op_traits.h"
-#include "ir/ops/sources.h"
 #include "runtime/aten_call.h"
 
 namespace markstep::frontend {
 
-// One call of an op, taken apart into what repeats and the data of this time.
+// One call of an op, taken apart into what repeats from call to call and the data of this one.
 class CapturedCall {
  public:
-  // A device storage, a host storage, or else a scalar.
-  struct Input {
-    DType dtype;
-    c10::Storage storage = {};
-    Element scalar = {};
-    bool is_written = false;
-  };
+  CapturedCall(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 
-  CapturedCall(const c10::OperatorHandle& op, const OpTraits& facts,
-               c10::ArrayRef<c10::IValue> arguments);
+  // Whether it takes tensors from the device, and all of them but `out=` ones are empty.
+  bool has_only_empty_inputs() const { return has_empty_input_ && !has_filled_input_; }
+  bool can_be_node() const { return has_static_shapes && needs_only_operands && can_wait_; }
 
-  // The offsets of its tensors that are windows on larger storages, and the sizes of those. The
-  // signature leaves these out, since few results depend on them.
-  std::string placement() const;
-  const OpTraits& facts() const { return facts_; }
-
+  const OpTraits& traits;
   AtenCall call;
-  std::vector<Input> inputs;
   int device_index = -1;
-  bool can_wait;
-  // Equal for calls whose results have the same types, unless those depend on `placement`.
+  // The distinct tensors, and a description of each.
+  std::vector<at::Tensor> tensors;
+  std::vector<AtenOperand> operands;
+  std::vector<Element> numbers;
+  // Whether its results' shapes follow from its signature.
+  bool has_static_shapes;
+  // Whether the kernel needs nothing but its numbers and a copy of each operand.
+  bool needs_only_operands;
+  // Everything that decides the types of the results, apart from `numbers`.
   std::string signature;
 
  private:
@@ -39,17 +35,19 @@ class CapturedCall {
   void find_device(c10::ArrayRef<c10::IValue> arguments);
   AtenCall::Argument capture(const c10::IValue& value, const c10::Argument& declared,
                              bool is_written);
-  AtenCall::Tensor capture_tensor(const at::Tensor& tensor, bool is_written, bool is_index);
-  AtenCall::Number capture_number(const c10::IValue& number);
-  int add_input(Input input);
+  int capture_tensor(const at::Tensor& tensor, const c10::Argument& declared, bool is_written);
+  int add_number(Element number);
   void sign_constant(const c10::IValue& value);
-  template <class T>
-  void sign(const T& plain) {
-    signature.append(reinterpret_cast<const char*>(&plain), sizeof plain);
-  }
+  bool has_overlapping_writes() const;
 
-  const OpTraits& facts_;
-  std::vector<at::Tensor> distinct_;
+  bool has_empty_input_ = false, has_filled_input_ = false, can_wait_ = true;
 };
+
+// These add to a signature.
+template <class T>
+void append_bytes(std::string& signature, const T& plain) {
+  signature.append(reinterpret_cast<const char*>(&plain), sizeof plain);
+}
+void append_geometry(std::string& signature, const Geometry& geometry);
 
 }  // namespace markstep::frontend

@@ -2,12 +2,14 @@
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/core/ivalue.h>
+#include <ATen/ops/_local_scalar_dense_native.h>
 
 #include <cfloat>
 #include <cmath>
 
 #include "frontend/device/random_stream.h"
 #include "frontend/storage/storage.h"
+#include "ir/ops/elementwise.h"
 #include "runtime/devices.h"
 
 namespace markstep::frontend {
@@ -39,24 +41,29 @@ bool to_number(const c10::Scalar& scalar, Number& number) {
   return true;
 }
 
-// Only where the tensor promotes as a number of its kind would.
 bool to_number(const at::Tensor& tensor, Number& number) {
-  if (!tensor.is_cpu() || tensor.dim() != 0 || tensor.is_neg() || tensor._is_zerotensor())
+  if (!tensor.is_cpu() || tensor.dim() != 0 || tensor.layout() != c10::kStrided ||
+      tensor.is_neg() || tensor.is_conj() || tensor._is_zerotensor()) {
     return false;
-  const void* data = tensor.const_data_ptr();
-  switch (tensor.scalar_type()) {
-    case c10::kDouble:
-      return tensor.unsafeGetTensorImpl()->is_wrapped_number() &&
-             to_number(*static_cast<const double*>(data), number);
-    case c10::kFloat:
-      return to_number(*static_cast<const float*>(data), number);
-    case c10::kLong:
-      return to_number(*static_cast<const int64_t*>(data), number);
-    case c10::kBool:
-      return to_number(*static_cast<const bool*>(data), number);
-    default:
-      return false;
   }
+  // Python's numbers arrive as doubles and longs, many times in a step.
+  const DType dtype = from_torch(tensor.scalar_type());
+  const void* data = tensor.const_data_ptr();
+  const bool is_read =
+      dtype == DType::kF64 ? to_number(*static_cast<const double*>(data), number)
+      : dtype == DType::kI64
+          ? to_number(*static_cast<const int64_t*>(data), number)
+          : is_arithmetic(dtype) && to_number(at::native::_local_scalar_dense_cpu(tensor), number);
+  if (!tensor.unsafeGetTensorImpl()->is_wrapped_number()) number.tensor_dtype = dtype;
+  return is_read;
+}
+
+bool can_negate(DType dtype) { return is_arithmetic(dtype) && dtype != DType::kBool; }
+
+// Converts between a storage's elements and those of a tensor with these bits, in either direction.
+Value apply_bits(const Geometry& geometry, Value value) {
+  if (geometry.is_conjugate) value = conj(value);
+  return geometry.is_negated ? -value : value;
 }
 
 }  // namespace
@@ -75,32 +82,29 @@ Dims Tensor::preserved_strides() const {
 }
 
 bool Tensor::is_writable() const {
-  if (impl_->is_non_overlapping_and_dense()) return true;
-  const Dims order = memory_order(shape(), strides());
-  int64_t reach = 0;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    if (shape()[*axis] > 1 && strides()[*axis] <= reach) return false;
-    reach += (shape()[*axis] - 1) * strides()[*axis];
-  }
-  return true;
+  return impl_->is_non_overlapping_and_dense() || !may_overlap_itself(geometry_);
 }
 
 std::span<const int64_t> Tensor::known_integers() const {
   constexpr int64_t kMostKnown = int64_t{1} << 17;
   const Buffer* buffer = storage_.contents->buffer.get();
   if (storage_.contents->pending != kNoValue || buffer == nullptr || buffer->job != 0 ||
-      dtype() != DType::kI64 || !is_contiguous() || geometry_.numel() > kMostKnown ||
-      geometry_.end_byte() > buffer->type.bytes()) {
+      dtype() != DType::kI64 || geometry_.is_negated || !is_contiguous() ||
+      geometry_.numel() > kMostKnown || geometry_.end_byte() > buffer->type.bytes()) {
     return {};
   }
   return {reinterpret_cast<const int64_t*>(buffer->memory.get()) + geometry_.offset,
           static_cast<size_t>(geometry_.numel())};
 }
 
+Value Tensor::value() const {
+  return apply_bits(geometry_, read_view(*trace_, storage_, geometry_));
+}
+
 Result Tensor::write(Value value) const {
   MS_INVARIANT(value.dtype() == dtype() && value.shape() == shape(), "{} is written to {}{}",
                value.type(), dtype(), shape());
-  write_view(*trace_, storage_, geometry_, value);
+  write_view(*trace_, storage_, geometry_, apply_bits(geometry_, value));
   return {.argument = argument_};
 }
 
@@ -163,7 +167,8 @@ bool Call::describe(const c10::IValue& value, Tensor& tensor, bool may_be_empty)
   const at::Tensor& given = value.toTensor();
   if (!given.is_xla() || given.device().index() != device_index_ ||
       (given.numel() == 0 && !may_be_empty) || given.layout() != c10::kStrided ||
-      given.is_nested() || given.is_conj() || given.is_neg() || given._is_zerotensor()) {
+      given.is_nested() || given._is_zerotensor() ||
+      (given.is_neg() && !can_negate(from_torch(given.scalar_type())))) {
     return false;
   }
   tensor.trace_ = &trace_;
@@ -220,10 +225,10 @@ bool Call::get(int index, Number& number) const {
   return value.isScalar() && to_number(value.toScalar(), number);
 }
 
-bool Call::get(int index, Operand& operand) const {
+bool Call::get(int index, TensorOrNumber& either) const {
   const c10::IValue& value = arguments_[index];
-  return value.isTensor() && value.toTensor().is_xla() ? get(index, operand.tensor.emplace())
-                                                       : get(index, operand.number);
+  return value.isTensor() && value.toTensor().is_xla() ? get(index, either.tensor.emplace())
+                                                       : get(index, either.number);
 }
 
 bool Call::get(int index, int64_t& integer) const {

@@ -1,4 +1,4 @@
-// One ATen call, as a lowering sees it: with none of PyTorch's headers.
+// One ATen call, as a lowering sees it. This header needs none of PyTorch's large headers.
 #pragma once
 
 #include <functional>
@@ -15,15 +15,16 @@ struct TensorImpl;
 
 namespace markstep::frontend {
 
-// What an op returns.
+// One tensor that an op returns: a new one with this value and these strides, or an argument.
 struct Result {
-  Value value = {};  // With neither this nor an argument, an undefined tensor.
+  Value value = {};  // With neither a value nor an argument, the tensor is undefined.
   Dims strides = {};
   int argument = -1;
 };
 
-// Nothing if the lowering declines. The op then runs on ATen, which also raises eager's errors, so
-// a lowering accepts only what is plainly valid. It declines before it writes.
+// The outcome is empty if the lowering declines. The op then runs on ATen, which also raises
+// eager's errors, so a lowering accepts only what is plainly valid. It must decline before it
+// writes.
 using Outcome = std::optional<c10::SmallVector<Result, 1>>;
 inline constexpr std::nullopt_t kDecline = std::nullopt;
 
@@ -34,7 +35,7 @@ Outcome give(Results... results) {
   return outcome;
 }
 
-// A tensor on the device, not empty, with no conjugate or negative bit.
+// A tensor on the device that has at least one element.
 class Tensor {
  public:
   DType dtype() const { return geometry_.dtype; }
@@ -43,10 +44,10 @@ class Tensor {
   int64_t rank() const { return shape().rank(); }
 
   bool is_contiguous() const;
-  // As `is_contiguous(channels_last)`, and as `suggest_memory_format()`.
+  // These two are ATen's `is_contiguous(channels_last)` and `suggest_memory_format()`.
   bool is_channels_last() const;
   bool suggests_channels_last() const;
-  // Those of a copy in `preserve_format`.
+  // The strides of a copy in `preserve_format`.
   Dims preserved_strides() const;
 
   // Whether no two of its elements can be the same memory.
@@ -54,16 +55,20 @@ class Tensor {
   bool shares_storage(const Tensor& other) const {
     return storage_.contents == other.storage_.contents;
   }
+  bool may_overlap(const Tensor& other) const {
+    return shares_storage(other) && frontend::may_overlap(geometry_, other.geometry_);
+  }
   // Whether writing it elementwise while reading `other` is plainly safe.
   bool is_apart_from(const Tensor& other) const {
-    return !shares_storage(other) || geometry_ == other.geometry_;
+    return !may_overlap(other) || geometry_ == other.geometry_;
   }
 
   // Its elements, if they came from the host, lie in a row, and are few enough to look at.
   std::span<const int64_t> known_integers() const;
 
-  Value value() const { return read_view(*trace_, storage_, geometry_); }
-  // Gives this argument itself, for the op to return.
+  // Both apply the tensor's conjugate and negative bits, so a lowering never sees those.
+  Value value() const;
+  // The result is this argument itself, for the op to return.
   Result write(Value value) const;
 
  private:
@@ -95,19 +100,21 @@ struct Number {
   double real = 0;
   int64_t integer = 0;
   double imaginary = 0;
+  // The dtype of the host tensor that it came from. A Scalar or a wrapped number has none.
+  std::optional<DType> tensor_dtype = {};
 
   bool is_exactly(int64_t whole) const { return kind == DType::kI64 && integer == whole; }
   // Whether it converts to `dtype` with no error and no change of kind.
   bool fits(DType dtype) const;
 };
 
-// A tensor or a number.
-struct Operand {
+struct TensorOrNumber {
   std::optional<Tensor> tensor;
   Number number;
 
   DType dtype() const { return tensor ? tensor->dtype() : number.kind; }
 };
+using Operand = TensorOrNumber;
 
 // An op's generator argument.
 struct Randomness {
@@ -121,11 +128,12 @@ using Lowering = std::function<Outcome(Call&)>;
 
 class Call {
  public:
-  // Replaces the last `arity` values of the stack with the results. False if the lowering declined.
+  // Replaces the last `arity` values of the stack with the results. Returns false, and leaves the
+  // stack as it was, if the lowering declined.
   static bool run(const Lowering& lowering, std::vector<c10::IValue>& stack, size_t arity);
 
   bool is_absent(int index) const;
-  // Each is false if the argument is not of that kind.
+  // Each returns false if the argument is not of that kind.
   bool get(int index, Tensor& tensor) const;
   bool get(int index, std::vector<Tensor>& tensors) const;
   bool get(int index, AnyTensor& tensor) const;
@@ -134,11 +142,11 @@ class Call {
   bool get(int index, DType& dtype) const;
   bool get(int index, std::vector<double>& reals) const;
   bool get(int index, Number& number) const;
-  bool get(int index, Operand& operand) const;
+  bool get(int index, TensorOrNumber& either) const;
   bool get(int index, int64_t& integer) const;
   bool get(int index, double& real) const;
   bool get(int index, bool& flag) const;
-  bool get(int index, Dims& integers) const;  // Of a list of integers or of flags.
+  bool get(int index, Dims& integers) const;  // It takes a list of flags too.
   bool get(int index, std::string_view& word) const;
   static bool get(int index, Randomness& randomness) { return (randomness.argument = index) >= 0; }
   static bool get(int /*index*/, Unused& /*unused*/) { return true; }
@@ -150,6 +158,10 @@ class Call {
   bool get(int index, std::optional<T>& maybe) const {
     return is_absent(index) || get(index, maybe.emplace());
   }
+
+  // False if the results go into tensors that keep their strides, as in an in-place op. A lowering
+  // may then leave the strides of its results empty.
+  bool needs_strides() const { return needs_strides_; }
 
   Graph& graph() const { return trace_.graph(); }
   // Values that may differ at the next step without a new compile.
@@ -163,6 +175,8 @@ class Call {
   static bool default_dtype_is_f32() { return default_dtype() == DType::kF32; }
 
  private:
+  friend class WritingForm;
+
   Call(Trace& trace, const c10::IValue* arguments, int device_index)
       : trace_(trace), arguments_(arguments), device_index_(device_index) {}
 
@@ -171,6 +185,7 @@ class Call {
   Trace& trace_;
   const c10::IValue* arguments_;
   int device_index_;
+  bool needs_strides_ = true;
 };
 
 // A new tensor, in the format that eager gives it.

@@ -3,12 +3,12 @@
 // PyTorch's own kernels call the plain op on each tensor through every layer of the dispatcher. In
 // a small step that costs about as much as recording does. These go straight to the device's
 // kernel.
-#include "frontend/lowering/foreach.h"
-
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
 #include <algorithm>
+
+#include "frontend/registration.h"
 
 namespace markstep::frontend {
 namespace {

@@ -1,4 +1,7 @@
 // The table of ATen ops that become our own primitives. Each family in `ops/` adds its rows.
+//
+// A family adds the functional op. Its in-place and `out=` overloads follow from that, unless they
+// have rows of their own.
 #pragma once
 
 #include <string>
@@ -11,8 +14,8 @@
 
 namespace markstep::frontend {
 
-// After the call, `lower` takes the op's leading arguments in order. Their types say what it
-// accepts; with any other the op is declined.
+// The parameters of `lower` are the call, and then the op's leading arguments in order. Their types
+// say what it accepts. With any other argument, the op is declined.
 template <class... Arguments>
 Lowering lowering_of(Outcome (*lower)(Call&, Arguments...)) {
   return [lower](Call& call) -> Outcome {

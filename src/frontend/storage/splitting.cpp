@@ -3,8 +3,6 @@
 // Autograd believes that this device has no strides, so each part of a split keeps a recipe to make
 // it again, and each recipe holds the sizes of all the parts. A long split is therefore made as a
 // tree of short ones.
-#include "frontend/storage/splitting.h"
-
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/split_with_sizes.h>
@@ -13,6 +11,7 @@
 
 #include <algorithm>
 
+#include "frontend/registration.h"
 #include "support/arithmetic.h"
 
 namespace markstep::frontend {

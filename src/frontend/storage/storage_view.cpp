@@ -124,7 +124,42 @@ void require_in_bounds(const Geometry& geometry, int64_t bytes) {
              geometry.sizes, geometry.strides, geometry.offset, bytes);
 }
 
+// The first and the last byte of each period that a view touches. If the last is not below the
+// period, the view wraps around, and may touch any.
+std::pair<int64_t, int64_t> bytes_within(const Geometry& view, int64_t period) {
+  const int64_t width = size_of(view.dtype), first = view.offset * width % period;
+  int64_t last = first + width - 1;
+  for (int64_t axis = 0; axis < view.sizes.rank(); ++axis)
+    last += (view.sizes[axis] - 1) * (view.strides[axis] * width % period);
+  return {first, last};
+}
+
 }  // namespace
+
+bool may_overlap_itself(const Geometry& view) {
+  if (view.numel() == 0) return false;
+  const Dims order = memory_order(view.sizes, view.strides);
+  int64_t reach = 0;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    if (view.sizes[*axis] > 1 && view.strides[*axis] <= reach) return true;
+    reach += (view.sizes[*axis] - 1) * view.strides[*axis];
+  }
+  return false;
+}
+
+bool may_overlap(const Geometry& a, const Geometry& b) {
+  if (a.numel() == 0 || b.numel() == 0) return false;
+  const auto are_apart_within = [&](int64_t period) {
+    if (period == 0) return false;
+    const auto [a_first, a_last] = bytes_within(a, period);
+    const auto [b_first, b_last] = bytes_within(b, period);
+    return std::max(a_last, b_last) < period && (a_last < b_first || b_last < a_first);
+  };
+  return !are_apart_within(std::max(a.end_byte(), b.end_byte())) &&
+         std::ranges::none_of(a.strides, [&](int64_t stride) {
+           return are_apart_within(stride * size_of(a.dtype));
+         });
+}
 
 Value read_storage(Trace& trace, StorageRef storage, DType dtype) {
   const int64_t length = ceil_div(storage.bytes, size_of(dtype));

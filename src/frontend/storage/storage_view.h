@@ -22,4 +22,9 @@ Value read_view(Trace& trace, StorageRef storage, const Geometry& geometry);
 // `value` has the tensor's shape and dtype. No two of the tensor's elements may overlap.
 void write_view(Trace& trace, StorageRef storage, const Geometry& geometry, Value value);
 
+// Whether two elements of the view may lie at one address. It may say so where none do.
+bool may_overlap_itself(const Geometry& view);
+// The same for two views of one storage. It tells rows apart, and columns too.
+bool may_overlap(const Geometry& a, const Geometry& b);
+
 }  // namespace markstep::frontend

@@ -12,6 +12,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
+#include "frontend/fallback/fallback.h"
 #include "frontend/registration.h"
 #include "frontend/storage/storage.h"
 #include "frontend/storage/view_replay.h"
@@ -24,12 +25,7 @@ using at::IntArrayRef;
 using at::Tensor;
 using std::optional;
 
-constexpr c10::DispatchKeySet kCpu(c10::DispatchKey::CPU), kXla(c10::DispatchKey::XLA);
-
-// For an op whose CPU kernel touches no data itself, and so serves unchanged.
-void as_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  op.redispatchBoxed(kCpu, stack);
-}
+constexpr c10::DispatchKeySet kXla(c10::DispatchKey::XLA);
 
 bool fills_new_memory() {
   const at::Context& context = at::globalContext();
@@ -163,7 +159,7 @@ Tensor& set_empty_(Tensor& self) {
 void as_strided_(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const Tensor self = torch::jit::peek(*stack, 0, op.schema().arguments().size()).toTensor();
   const int64_t offset = self.storage_offset();
-  as_on_cpu(op, stack);
+  run_generic_kernel(op, stack);
   replay_new_strides(self, self.storage_offset() - offset);
 }
 
@@ -196,11 +192,7 @@ void register_tensor_ops(torch::Library& device, torch::Library& autograd) {
   device.impl("as_strided_", torch::CppFunction::makeFromBoxedFunction<as_strided_>());
   for (const char* name : {"unfold", "view_as_real", "view_as_complex", "set_.source_Storage",
                            "set_.source_Tensor", "is_set_to", "_fused_sdp_choice"}) {
-    device.impl(name, torch::CppFunction::makeFromBoxedFunction<as_on_cpu>());
-  }
-  // Their composite kernels write through views, which PyTorch believes that this device cannot do.
-  for (const char* name : {"new_empty_strided", "select_backward"}) {
-    device.impl(name, torch::CppFunction::makeFromBoxedFunction<as_on_cpu>());
+    device.impl(name, torch::CppFunction::makeFromBoxedFunction<run_generic_kernel>());
   }
   for (torch::Library* library : {&device, &autograd}) {
     library->impl("_has_compatible_shallow_copy_type", has_compatible_shallow_copy_type);

@@ -145,7 +145,7 @@ def test_the_timeline_moves_and_describes_what_is_pointed_at(page):
 def test_a_steps_time_is_split_without_counting_any_twice():
     spans = [
         ("loader wait", 0, 10),
-        ("at once", 14, 16),
+        ("eager fallback", 14, 16),
         ("record", 12, 20),
         ("compile", 20, 50),
         ("wait", 51, 55),

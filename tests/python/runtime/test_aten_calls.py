@@ -6,7 +6,9 @@ import torch.distributed as dist
 import torch.nn.functional as F
 
 import torch_xla
-from eager_check import assert_same, check_program
+import torch_xla.core.xla_model as xm
+import torch_xla.debug.metrics as met
+from eager_check import assert_same, check_program, check_same_error, samples
 
 SCATTERS = {
     "slice": lambda window, row: window.slice_scatter(row[None], 0, 1, 2),
@@ -31,24 +33,108 @@ def test_a_result_follows_its_inputs_offset_and_storage(name):
     check_program(program)
 
 
-def test_a_scatter_that_cannot_wait_still_copies_the_whole_storage():
+def executions():
+    return samples("ExecuteTime")
+
+
+def pending(device, *shape, dtype=torch.float32):
+    return (torch.arange(torch.Size(shape).numel()).view(shape) % 5 + 1).to(device, dtype).clone()
+
+
+FIRST_CALLS = {
+    "pointwise": lambda d: pending(d, 3, 19).T.digamma(),
+    "several-results": lambda d: torch.linalg.slogdet(pending(d, 3, 3) + torch.eye(3).to(d)),
+    "resized-out": lambda d: torch.lgamma(pending(d, 19, 2).T, out=torch.empty(0, device=d)),
+    "in-place-on-a-column": lambda d: pending(d, 19, 4)[:, 1].lgamma_(),
+    "broadcast-operand": lambda d: torch.igamma(pending(d, 19).expand(3, 19), pending(d, 3, 1)),
+    "overlapping-operand": lambda d: pending(d, 19).unfold(0, 4, 2).digamma(),
+    "refusing-zeros": lambda d: torch.lu_unpack(pending(d, 6, 6), pending(d, 6, dtype=torch.int32)),
+}
+
+
+@pytest.mark.parametrize("name", FIRST_CALLS)
+def test_a_new_signature_does_not_cut_the_step(name, device):
+    torch_xla.sync(wait=True)
+    met.clear_all()
+    got = FIRST_CALLS[name](device)
+    xm.wait_device_ops()
+    assert executions() == 0
+    assert met.executed_fallback_ops() != []
+    assert_same(got, FIRST_CALLS[name]("cpu"))
+
+
+def test_a_kernel_that_refuses_the_stand_ins_sees_the_real_values():
     def program(device, sync):
-        whole = torch.arange(1 << 16).to(device).view(256, 256).t() + 1
-        window = whole[:, 100:103]
-        return window.select_scatter(whole[:, 0], 1, 0).as_strided((1 << 16,), (1,), 0)
+        lengths = torch.tensor([2, 5]).to(device)
+        return torch.segment_reduce(pending(device, 7), "max", lengths=lengths)
 
-    # Under this default, an op on integers runs at once.
-    torch.set_default_dtype(torch.float64)
-    try:
-        check_program(program)
-    finally:
-        torch.set_default_dtype(torch.float32)
+    check_program(program)
 
 
-def test_a_moving_window_is_still_one_known_call(device):
-    whole = torch.arange(40.0).view(10, 4).to(device)
-    whole[1:3].cumsum(1)
-    assert all(torch.ops.markstep._is_pending(whole[at : at + 2].cumsum(1)) for at in range(2, 8))
+def test_a_moving_window_and_a_changing_number_compile_nothing(device):
+    whole = pending(device, 10, 4)
+    for at in range(1, 8):
+        if at == 3:
+            met.clear_all()
+        got = whole[at : at + 2].renorm(2, 0, at / 2)
+        torch_xla.sync()
+        assert_same(got, whole.cpu()[at : at + 2].renorm(2, 0, at / 2))
+    assert met.executed_fallback_ops() == ["aten::renorm"]
+    assert samples("CompileTime") == 0
+
+
+def test_writes_that_overlap_their_operands_follow_eagers_order():
+    def program(device, sync):
+        whole = pending(device, 4, 6)
+        whole[:, 1:].igamma_(whole[:, :-1])
+        return whole
+
+    check_program(program)
+
+
+EMPTY_CALLS = {
+    "all-empty": lambda d: pending(d, 0, 3).digamma(),
+    "constant-result": lambda d: pending(d, 3, 0).prod(1),
+    "constant-into-out": lambda d: torch.mm(
+        pending(d, 2, 0), pending(d, 0, 3), out=pending(d, 3, 2).T
+    ),
+    "varied-result": lambda d: torch.linalg.qr(pending(d, 3, 0), mode="complete"),
+    "empty-result": lambda d: torch.igamma(pending(d, 0, 3), pending(d, 3)),
+    "shape-from-values": lambda d: pending(d, 4, 3)[:0].nonzero(),
+}
+
+
+@pytest.mark.parametrize("name", EMPTY_CALLS)
+def test_a_call_on_empty_tensors_is_no_fallback(name, device):
+    torch_xla.sync(wait=True)
+    met.clear_all()
+    got = EMPTY_CALLS[name](device)
+    xm.wait_device_ops()
+    assert (executions(), met.executed_fallback_ops()) == (0, [])
+    assert_same(got, EMPTY_CALLS[name]("cpu"))
+
+
+def test_a_call_on_empty_tensors_raises_eagers_error():
+    check_same_error(lambda device: pending(device, 0, 3).amax(0))
+    check_same_error(lambda device: torch.igamma(pending(device, 0, 3), pending(device, 2)))
+
+
+def test_a_write_to_a_few_elements_does_not_copy_the_tensor(device):
+    bank = torch.zeros(1 << 22).to(device)
+    torch_xla.sync(wait=True)
+    before = xm.get_memory_info(device)["peak_bytes_used"]
+    ballast = torch.empty(max(before - xm.get_memory_info(device)["bytes_used"], 0) // 4).to(device)
+    before = xm.get_memory_info(device)["peak_bytes_used"]
+    for place in range(3):
+        bank.put_(torch.tensor([place]).to(device), pending(device, 1))
+        torch_xla.sync(wait=True)
+    assert xm.get_memory_info(device)["peak_bytes_used"] - before < bank.nbytes // 4
+    del ballast
+
+    bank.put_(torch.tensor([3, 1 << 22]).to(device), pending(device, 2))
+    with pytest.raises(IndexError, match="out of range"):
+        torch_xla.sync(wait=True)
+    assert bank[:5].tolist() == [1, 1, 1, 0, 0]
 
 
 def test_strides_follow_the_settings_that_choose_a_kernel():

@@ -117,12 +117,12 @@ class Findings:
         return Table(key, title, remark, ("Time", "Calls", "Line", subject), 2, rows)
 
     def _aten_ops(self) -> Table:
-        ways = {"aten": "as a node", "at once": "at once"}
+        ways = {"aten": "as a node", "eager fallback": "eagerly"}
         rows: list[tuple[str, ...]] = [
             (format_time(time), str(calls), short_source(source), name, ways[kind])
             for name, kind, source, calls, time, *_ in self._rows("aten")
         ]
-        remark = "They fuse with nothing. One that runs at once also waits for its inputs."
+        remark = "They fuse with nothing. One that runs eagerly also waits for its inputs."
         columns = ("Time", "Calls", "Line", "Op", "Ran")
         return Table("aten", "Ops on PyTorch's own kernels", remark, columns, 2, rows)
 

@@ -5,7 +5,7 @@
 const GUTTER = 170, AXIS = 20, ROW = 19, GAP = 6, MEMORY = 64;
 const COLOURS = {
   record: "part0", compile: "part1", sync: "part4", wait: "part2", read: "part2", run: "part4",
-  kernel: "part2", "loader wait": "part3", aten: "aten", "at once": "aten",
+  kernel: "part2", "loader wait": "part3", aten: "aten", "eager fallback": "aten",
   await: "collective", collective: "collective",
 };
 

@@ -6,26 +6,23 @@ namespace markstep::cpu {
 namespace {
 
 struct Aten {
-  static std::vector<int> overwrites(const AtenNode& op) {
-    return {op.written_inputs().begin(), op.written_inputs().end()};
-  }
+  static std::vector<int> overwrites(const AtenNode& op) { return op.written_inputs(); }
 
   static Kernel kernel(const AtenNode& op, const Site& site) {
-    std::vector<int64_t> input_bytes;
-    for (size_t input = 0; input < site.input_count(); ++input) {
-      input_bytes.push_back(site.type(input).bytes());
-    }
-    const int threads = aten_threads(site);
-    return [op, input_bytes, threads](kernels::Addresses at, ThreadPool& workers) {
+    return [op, inputs = site.input_count(), threads = aten_threads(site)](kernels::Addresses at,
+                                                                           ThreadPool& workers) {
       if (threads > 1) workers.rest();
       set_host_threads(threads);
-      op.run(input_bytes, at);
+      op.run(inputs, at);
     };
   }
 };
 
 }  // namespace
 
-const Family kAtenFamily([](Implementations& all) { all.add<AtenNode, Aten>(); });
+const Family kAtenFamily([](Implementations& all) {
+  all.add<AtenNode, Aten>();
+  all.add<CheckedAtenNode, Aten>();
+});
 
 }  // namespace markstep::cpu

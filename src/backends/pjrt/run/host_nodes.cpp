@@ -9,19 +9,17 @@
 namespace markstep::pjrt {
 
 bool runs_on_host(const Op& op) {
-  return op.as<AtenNode>() != nullptr || op.as<StartTransfer>() != nullptr ||
+  return as_aten_node(op) != nullptr || op.as<StartTransfer>() != nullptr ||
          op.as<AwaitTransfers>() != nullptr || op.as<Received>() != nullptr;
 }
 
 void run_host_node(const Graph& graph, NodeId node, std::byte* const* addresses, int threads) {
   const Op& op = graph.op(node);
   std::vector<Type> types;
-  std::vector<int64_t> sizes;
-  for (const ValueId input : graph.inputs(node))
-    sizes.push_back(types.emplace_back(graph.type(input)).bytes());
-  if (const auto* call = op.as<AtenNode>()) {
+  for (const ValueId input : graph.inputs(node)) types.push_back(graph.type(input));
+  if (const auto* call = as_aten_node(op)) {
     set_host_threads(threads);
-    call->run(sizes, addresses);
+    call->run(types.size(), addresses);
   } else if (const auto* received = op.as<Received>()) {
     std::memcpy(addresses[types.size()], received->data(addresses), received->type.bytes());
   } else if (op.as<StartTransfer>() != nullptr) {
