@@ -60,7 +60,6 @@ void register_overrides(torch::Library& device, torch::Library& autograd) {
     register_recurrent_layers(*library);
   }
   register_packing(autograd);
-  register_arange(device);
   register_convolution(device);
   register_dropout(device);
 }

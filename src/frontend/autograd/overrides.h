@@ -29,7 +29,6 @@ TensorList record(std::string_view name, const Lowering& lowering, torch::jit::S
 TensorList gradients_by_autograd(const TensorList& outputs, const TensorList& gradients,
                                  const TensorList& inputs, bool creates_graph);
 
-void register_arange(torch::Library& device);
 void register_attention(torch::Library& library);
 void register_convolution(torch::Library& device);
 void register_dropout(torch::Library& device);

@@ -1,83 +1,132 @@
+// Copying, filling, joining and reordering.
 #include "ir/ops/movement.h"
+
+#include <c10/core/ScalarType.h>
 
 #include <algorithm>
 
 #include "frontend/lowering/lowering.h"
-#include "ir/ops/elementwise.h"
+#include "frontend/ops/movement_arguments.h"
+#include "ir/ops/indexing.h"
 
 namespace markstep::frontend {
 namespace {
 
 // Numbered as `c10::MemoryFormat`.
-enum MemoryFormat : uint8_t { kContiguous, kPreserve, kChannelsLast };
+enum MemoryFormat : uint8_t { kContiguous, kPreserve, kChannelsLast, kChannelsLast3d };
 
-Outcome clone(Call& /*call*/, const Tensor& self, std::optional<int64_t> format) {
+Outcome lower_clone(Call& /*call*/, const Tensor& self, std::optional<int64_t> format) {
   if (format.value_or(kPreserve) == kPreserve)
     return give(Result{self.value(), self.preserved_strides()});
   if (format == kContiguous) return give(contiguous(self.value()));
-  return format == kChannelsLast && self.rank() == 4 ? give(in_format(self.value(), true))
-                                                     : kDecline;
+  const bool has_rank = self.rank() == (format == kChannelsLast3d ? 5 : 4);
+  return has_rank ? give(in_format(self.value(), true)) : kDecline;
 }
 
-Outcome copy_(Call& /*call*/, const Tensor& self, const Tensor& source) {
-  const bool converts =
-      self.dtype() == source.dtype() || (is_castable(self.dtype()) && is_castable(source.dtype()));
-  if (!converts || !broadcasts_to(source.shape(), self.shape()) || !self.is_writable() ||
+Outcome lower_copy_(Call& /*call*/, const Tensor& self, const Tensor& source) {
+  const DType from = source.dtype(), to = self.dtype();
+  if ((from != to && !(is_arithmetic(from) && is_arithmetic(to))) ||
+      !broadcasts_to(source.shape(), self.shape()) || !self.is_writable() ||
       !self.is_apart_from(source)) {
     return kDecline;
   }
-  return give(self.write(broadcast(cast(source.value(), self.dtype()), self.shape())));
+  if (is_complex(from) && !is_complex(to) && to != DType::kBool) {
+    TORCH_WARN_ONCE("Casting complex values to real discards the imaginary part");
+  }
+  return give(self.write(broadcast(cast(source.value(), to), self.shape())));
 }
 
-bool can_hold(const Tensor& self, const Number& number) {
-  const DType dtype = self.dtype();
-  return self.is_writable() && number.fits(dtype) &&
-         (dtype == DType::kF32 || dtype == DType::kI64 || dtype == DType::kBool);
+Outcome lower_fill_(Call& call, const Tensor& self, const Operand& value) {
+  // Eager copies a value that is a tensor on the same device, so it never overflows.
+  if (value.tensor) {
+    const bool is_plain = value.tensor->rank() == 0 && !self.may_overlap(*value.tensor);
+    return is_plain ? lower_copy_(call, self, *value.tensor) : kDecline;
+  }
+  const Value fill = converted_scalar(call, value, self.dtype());
+  return fill && self.is_writable() ? give(self.write(broadcast(fill, self.shape()))) : kDecline;
 }
 
-Outcome fill_(Call& call, const Tensor& self, const Number& number) {
-  if (!can_hold(self, number)) return kDecline;
-  return give(self.write(broadcast(call.scalar(number, self.dtype()), self.shape())));
-}
-
-Outcome zero_(Call& call, const Tensor& self) {
+Outcome lower_zero_(Call& call, const Tensor& self) {
   if (!self.is_writable()) return kDecline;
   return give(self.write(broadcast(constant(call.graph(), self.dtype(), 0), self.shape())));
 }
 
-Outcome masked_fill_(Call& call, const Tensor& self, const Mask& mask, const Number& number) {
-  if (!can_hold(self, number) || !broadcasts_to(mask.shape(), self.shape()) ||
-      !self.is_apart_from(mask)) {
+Outcome lower_masked_fill_(Call& call, const Tensor& self, const Mask& mask, const Operand& value) {
+  if (!is_common_or_c32(self.dtype()) || !self.is_writable() ||
+      !broadcasts_to(mask.shape(), self.shape()) || !self.is_apart_from(mask)) {
     return kDecline;
   }
-  return give(self.write(where(mask.value(), call.scalar(number, self.dtype()), self.value())));
+  const Value fill = converted_scalar(call, value, self.dtype());
+  return fill ? give(self.write(where(mask.value(), fill, self.value()))) : kDecline;
 }
 
-Outcome cat(Call& call, const std::vector<Tensor>& tensors, int64_t dim) {
-  const Tensor& first = tensors[0];
-  const auto axis = axis_of(dim, first.rank());
-  if (!axis) return kDecline;
-  Values parts;
+// Nothing for the mixtures that PyTorch does not promote.
+std::optional<DType> joined_dtype(const std::vector<AnyTensor>& tensors) {
+  DType dtype = tensors[0].dtype();
   for (const Tensor& tensor : tensors) {
-    if (tensor.rank() != first.rank() || tensor.dtype() != first.dtype()) return kDecline;
-    Dims shape = tensor.shape();
-    shape[*axis] = first.shape()[*axis];
-    if (shape != first.shape()) return kDecline;
-    parts.push_back(tensor.value());
+    if (tensor.dtype() == dtype) continue;
+    if (!is_common_or_c32(dtype) || !is_common_or_c32(tensor.dtype())) return std::nullopt;
+    dtype = static_cast<DType>(c10::promoteTypes(static_cast<c10::ScalarType>(dtype),
+                                                 static_cast<c10::ScalarType>(tensor.dtype())));
   }
-  return give(in_format(emit(call.graph(), Concat{*axis}, parts),
+  return dtype;
+}
+
+Outcome lower_cat(Call& /*call*/, const std::vector<AnyTensor>& tensors, int64_t dim) {
+  const auto first = std::ranges::find_if_not(tensors, &AnyTensor::is_empty);
+  if (first == tensors.end()) return kDecline;
+  const auto axis = axis_of(dim, first->rank());
+  const auto dtype = joined_dtype(tensors);
+  if (!axis || !dtype) return kDecline;
+  Values parts;
+  for (const AnyTensor& tensor : tensors) {
+    // An empty vector may stand beside tensors of any shape.
+    if (tensor.shape() == Dims{0}) continue;
+    if (tensor.rank() != first->rank()) return kDecline;
+    Dims shape = tensor.shape();
+    shape[*axis] = first->shape()[*axis];
+    if (shape != first->shape()) return kDecline;
+    if (!tensor.is_empty()) parts.push_back(cast(tensor.value(), *dtype));
+  }
+  return give(in_format(concat(parts, *axis),
                         std::ranges::all_of(tensors, &Tensor::suggests_channels_last)));
+}
+
+Outcome lower_flip(Call& /*call*/, const Tensor& self, const Dims& dims) {
+  Dims axes;
+  for (const int64_t dim : dims) {
+    const auto axis = axis_in_1d(dim, self);
+    if (!axis || std::ranges::count(axes, *axis) != 0) return kDecline;
+    axes.push_back(*axis);
+  }
+  const Value x = self.value();
+  return give(Result{self.rank() == 0 ? x : reverse(x, axes), self.preserved_strides()});
+}
+
+template <bool kUpper>
+Outcome lower_triangle(Call& call, const Tensor& self, int64_t diagonal) {
+  if (self.rank() < 2 || !is_common_or_c32(self.dtype())) return kDecline;
+  const Dims matrix(self.shape().end() - 2, self.shape().end());
+  const Number offset{DType::kI64, 0, std::clamp(diagonal, -matrix[0], matrix[1])};
+  const Value edge = iota(call.graph(), matrix, 0) + call.scalar(offset, DType::kI64);
+  const Value columns = iota(call.graph(), matrix, 1);
+  return give(contiguous(where(kUpper ? columns >= edge : columns <= edge, self.value(), 0)));
 }
 
 }  // namespace
 
 const Family kMovementFamily([](Lowerings& ops) {
-  ops.add("clone", clone);
-  ops.add("copy_", copy_);
-  ops.add("fill_.Scalar", fill_);
-  ops.add("zero_", zero_);
-  ops.add("masked_fill_.Scalar", masked_fill_);
-  ops.add("cat", cat);
+  ops.add("clone", lower_clone);
+  ops.add("copy_", lower_copy_);
+  ops.add("fill_.Scalar", lower_fill_);
+  ops.add("fill_.Tensor", lower_fill_);
+  ops.add("zero_", lower_zero_);
+  ops.add("masked_fill_.Scalar", lower_masked_fill_);
+  ops.add("masked_fill_.Tensor", lower_masked_fill_);
+  ops.add("cat", lower_cat);
+  ops.add("flip", lower_flip);
+  ops.add("tril", lower_triangle<false>);
+  ops.add("triu", lower_triangle<true>);
 });
 
 }  // namespace markstep::frontend

@@ -32,9 +32,9 @@ Value converted_scalar(const Call& call, Number number, DType dtype) {
 
   const auto fits = [&](int64_t whole) { return Number{DType::kI64, 0, whole}.fits(dtype); };
   if (number.kind == DType::kF32) {
-    // A fraction is dropped, but only from a number that is in range as it stands.
-    const double outward = std::copysign(std::ceil(std::abs(number.real)), number.real);
-    if (!(std::abs(outward) < 0x1p63) || !fits(static_cast<int64_t>(outward))) return {};
+    // The fraction is dropped, but a number below the dtype's least value overflows.
+    const double below = std::floor(number.real);
+    if (!(below >= -0x1p63 && below < 0x1p63) || !fits(static_cast<int64_t>(below))) return {};
     number = {DType::kI64, std::trunc(number.real), static_cast<int64_t>(number.real)};
   }
   // A negative integer wraps around in an unsigned dtype.

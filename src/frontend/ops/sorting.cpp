@@ -11,12 +11,12 @@
 namespace markstep::frontend {
 namespace {
 
-// Eager's CPU kernel is stable whether or not that is asked for.
-Outcome lower_sort(Call& /*call*/, const Tensor& self, Unused /*stable*/, int64_t dim,
+Outcome lower_sort(Call& /*call*/, const Tensor& self, std::optional<bool> stable, int64_t dim,
                    bool descending) {
   const auto axis = axis_in_1d(dim, self);
   if (!axis || !is_arithmetic(self.dtype()) || is_complex(self.dtype())) return kDecline;
-  const Values sorted = emit_all(Sort{*axis, descending}, {at_least_1d(self.value())});
+  const Values sorted =
+      emit_all(Sort{*axis, descending, stable.value_or(false)}, {at_least_1d(self.value())});
   const Dims strides = self.preserved_strides();
   return give(Result{reshape(sorted[0], self.shape()), strides},
               Result{reshape(sorted[1], self.shape()), strides});

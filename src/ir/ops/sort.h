@@ -6,14 +6,16 @@
 
 namespace markstep {
 
-// Equal values keep their order.
 struct Sort {
   static constexpr std::string_view kName = "sort";
   static constexpr Trait kTraits = kNoTraits;
   int64_t axis;
   bool descending = false;
+  // Whether equal values keep their order. Otherwise the back end orders them, the same at every
+  // run.
+  bool stable = true;
 
-  auto attrs() const { return std::tie(axis, descending); }
+  auto attrs() const { return std::tie(axis, descending, stable); }
   Types infer(InputTypes in) const {
     MS_INVARIANT(axis >= 0 && axis < in[0].rank() && !is_complex(in[0].dtype),
                  "cannot sort {} along {}", in[0], axis);

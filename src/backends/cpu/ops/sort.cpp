@@ -15,7 +15,7 @@ struct AlongOneAxis {
   static Kernel kernel(const Sort& op, const Site& site) {
     return aten_kernel(
         site, "sort.values_stable",
-        {input_tensor(0), true, op.axis, op.descending, result_tensor(0), result_tensor(1)});
+        {input_tensor(0), op.stable, op.axis, op.descending, result_tensor(0), result_tensor(1)});
   }
 
   static Kernel kernel(const TopK& op, const Site& site) {
