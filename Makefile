@@ -75,7 +75,8 @@ build/jax/.installed:
 
 test-pjrt: install $(VENV)/.test-requirements build/jax/.installed
 	JAX_PYTHON=build/jax/bin/python $(VENV)/bin/pytest -q --full tests/python/pjrt
-	$(VENV)/bin/pytest -q --full -p pjrt.on_plugin tests/python/ops tests/python/pjrt/plugin_workloads.py
+	$(VENV)/bin/pytest -q --full -p pjrt.on_plugin tests/python/ops tests/python/pjrt/plugin_workloads.py \
+		tests/python/conformance/test_core_ops.py
 
 test-gpu: install $(VENV)/.cuda-requirements
 	PJRT_DEVICE=CUDA $(MAKE) test-pjrt

@@ -36,6 +36,17 @@ def shape_depends_on_values(name, call):
     return name == "nonzero" or is_masked
 
 
+def without_choice_among_ties(name, call, results):
+    """An unstable sort may take equal elements in any order, so compare what its indices pick."""
+    if name not in ("sort", "topk"):
+        return results
+    (values, indices), inputs = results
+    given = call.positional[1 if name == "sort" else 2 :]
+    axis, indices = given[0] if given else -1, indices.cpu()
+    are_distinct = indices.dim() == 0 or bool(indices.sort(axis).values.diff(dim=axis).all())
+    return values, call.positional[0].gather(axis, indices), indices.stride(), are_distinct, inputs
+
+
 def describe(call):
     def brief(value):
         return f"{value.dtype}{list(value.shape)}" if torch.is_tensor(value) else value
@@ -70,7 +81,8 @@ def problems_of(name, calls, exports=False):
         [(_, want)] = run(call, "cpu")
         references = References(lambda device, change, call=call: run(call, device, change))
         try:
-            assert_alike(got, want, True, references.judge(0, FORWARD) if has_values else None)
+            both = (without_choice_among_ties(name, call, each) for each in (got, want))
+            assert_alike(*both, True, references.judge(0, FORWARD) if has_values else None)
         except Exception as error:
             yield call, error
 
