@@ -90,7 +90,7 @@ Outcome lower_index_fill_(Call& call, const Tensor& self, int64_t dim, const Any
 
 Value as_vector(const Tensor& tensor) { return reshape(tensor.value(), {product(tensor.shape())}); }
 
-Value checked_flat(std::string_view caller, const Tensor& self, const Indices& index) {
+Value checked_flat(std::string_view caller, const Tensor& self, const Tensor& index) {
   return checked_indices(index, from_either_end(caller, -1, product(self.shape())));
 }
 
@@ -100,13 +100,14 @@ Outcome lower_take(Call& /*call*/, const Tensor& self, const Indices& index) {
       reshape(gather(as_vector(self), 0, checked_flat("take", self, index)), index.shape())));
 }
 
-Outcome lower_put_(Call& /*call*/, const Tensor& self, const Indices& index, const Tensor& source,
-                   bool accumulates) {
-  if (!is_common_dtype(self.dtype()) || source.dtype() != self.dtype() || !self.is_writable() ||
-      product(source.shape()) != product(index.shape()) || self.shares_storage(source) ||
-      self.shares_storage(index)) {
+Outcome lower_put_(Call& /*call*/, const Tensor& self, const AnyTensor& index,
+                   const AnyTensor& source, bool accumulates) {
+  if (!is_common_dtype(self.dtype()) || source.dtype() != self.dtype() ||
+      index.dtype() != DType::kI64 || product(source.shape()) != product(index.shape()) ||
+      !self.is_writable() || self.shares_storage(source) || self.shares_storage(index)) {
     return kDecline;
   }
+  if (index.is_empty()) return give(self.write(self.value()));
   const Value updated = scatter(as_vector(self), 0, checked_flat("put", self, index),
                                 as_vector(source), accumulates ? Scatter::kAdd : Scatter::kSet);
   return give(self.write(reshape(updated, self.shape())));

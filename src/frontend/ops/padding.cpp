@@ -1,9 +1,9 @@
-// Pads of a tensor's last axes. PyTorch lists the amounts in pairs, from the last axis backwards.
+// Reflection and replication pads. PyTorch lists the amounts in pairs, from the last axis
+// backwards. A constant pad needs no lowering, since PyTorch makes it from a fill and a copy.
 #include "frontend/lowering/lowering.h"
 #include "frontend/ops/movement_arguments.h"
 #include "ir/ops/gather.h"
 #include "ir/ops/indexing.h"
-#include "ir/ops/movement.h"
 
 namespace markstep::frontend {
 namespace {
@@ -31,20 +31,6 @@ struct PadAmounts {
     return amounts;
   }
 };
-
-// Where it declines, as when the pad only cuts, PyTorch's own composite of views and copies runs.
-Outcome lower_constant_pad(Call& call, const Tensor& self, const Dims& list, const Number& value) {
-  const auto amounts = PadAmounts::of(self.shape(), list);
-  const Value fill = converted_scalar(call, value, self.dtype());
-  if (!amounts || !fill || std::ranges::none_of(list, [](int64_t amount) { return amount > 0; }))
-    return kDecline;
-  for (int64_t axis = 0; axis < self.rank(); ++axis) {
-    if (std::min(amounts->before[axis], amounts->after[axis]) < -self.shape()[axis])
-      return kDecline;
-  }
-  return give(in_format(pad(self.value(), fill, amounts->before, amounts->after),
-                        self.suggests_channels_last()));
-}
 
 enum class Edge : uint8_t { kReflect, kReplicate };
 
@@ -119,7 +105,6 @@ void add_edge_pads(Lowerings& ops) {
 }  // namespace
 
 const Family kPaddingFamily([](Lowerings& ops) {
-  ops.add("constant_pad_nd", lower_constant_pad);
   add_edge_pads<1>(ops);
   add_edge_pads<2>(ops);
   add_edge_pads<3>(ops);
