@@ -67,8 +67,8 @@ def end_update(device: int) -> Update: ...
 def mark(device: int) -> Update:
     """Returns the point that the device's step has reached, without ending an update."""
 
-def become_bystander() -> None:
-    """From now on, the calling thread raises a failure only when it reads a spoiled value."""
+def mark_background_thread() -> None:
+    """From now on, the calling thread raises a failure only when it reads a poisoned value."""
 
 def on_failure(callback: Callable[[], None]) -> None:
     """Has `callback` called just before any failure of background work is raised."""

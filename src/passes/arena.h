@@ -10,6 +10,7 @@ namespace markstep {
 class ArenaPlanner {
  public:
   int64_t take(int64_t bytes);
+  // The range may also be at a negative offset, which stands for memory outside the arena.
   void give(int64_t offset, int64_t bytes);
   int64_t size() const { return size_; }
   int64_t taken() const { return size_ - gap_bytes_; }

@@ -44,8 +44,7 @@ Pipeline::Pipeline(std::initializer_list<Pass> passes) : passes_(passes) {
   }
 }
 
-Plan Pipeline::run(Graph graph, const Target& target, const PipelineOptions& options) const {
-  Plan plan{std::move(graph), target};
+Plan Pipeline::run(Plan plan, const PipelineOptions& options) const {
   const auto skipped = chosen(options.skip, environment::kSkip);
   const auto dumped = chosen(options.dump, environment::kDump);
   for (const Pass& pass : passes_) {

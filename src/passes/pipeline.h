@@ -30,7 +30,10 @@ class Pipeline {
  public:
   Pipeline(std::initializer_list<Pass> passes);
 
-  Plan run(Graph graph, const Target& target, const PipelineOptions& options) const;
+  Plan run(Plan plan, const PipelineOptions& options) const;
+  Plan run(Graph graph, const Target& target, const PipelineOptions& options) const {
+    return run({std::move(graph), target}, options);
+  }
 
  private:
   std::vector<Pass> passes_;

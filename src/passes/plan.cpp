@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/ops/sources.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 
@@ -18,7 +19,7 @@ std::string print_write(const Plan& plan, ValueId value) {
               plan.donated[allocation.at] ? " (donated)" : "");
 }
 
-// Each value must still be in its place when it is read.
+// Each value must still be in its memory when it is read.
 void verify_arena(const Plan& plan) {
   std::map<int64_t, ValueId> resident;
   const auto in_arena = [&](ValueId value) {
@@ -34,6 +35,9 @@ void verify_arena(const Plan& plan) {
     MS_INVARIANT(!in_arena(value) || (found != resident.end() && found->second == value),
                  "%{} is overwritten while it is needed", value);
   };
+  for (const auto& [index, value] : input_values(plan.graph)) {
+    if (in_arena(value)) resident.emplace(plan.allocations[value].at, value);
+  }
   for (const FusedKernel& kernel : plan.kernels) {
     std::ranges::for_each(kernel.reads, require_resident);
     for (const ValueId root : kernel.writes) {
@@ -54,9 +58,18 @@ void verify_arena(const Plan& plan) {
       }
     }
   }
+  for (const Output& output : plan.graph.outputs()) require_resident(plan.root(output.value));
 }
 
 }  // namespace
+
+std::unordered_map<int32_t, ValueId> input_values(const Graph& graph) {
+  std::unordered_map<int32_t, ValueId> values;
+  for (NodeId node = 0; node < graph.node_count(); ++node) {
+    if (const auto* input = graph.op(node).as<Input>()) values[input->index] = graph.result(node);
+  }
+  return values;
+}
 
 NodeId FusedKernel::earliest_node() const {
   NodeId earliest = std::numeric_limits<NodeId>::max();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "passes/target.h"
+#include "support/buffer_reuse.h"
 
 namespace markstep {
 
@@ -52,7 +53,8 @@ struct FusedKernel {
 struct Allocation {
   enum class Kind : uint8_t { kNone, kArena, kOutput };
   Kind kind = Kind::kNone;
-  int64_t at = 0;  // An offset in bytes, or the output's number.
+  // An offset in bytes, or the output's number. Donated blocks lie at the negative offsets.
+  int64_t at = 0;
 };
 
 // A value that is written straight into its place in a larger one, which a later kernel completes.
@@ -64,12 +66,15 @@ struct Part {
 struct Plan {
   Graph graph;
   Target target = {};
+  BufferReuse reuse = {};
   std::vector<Access> accesses = {};  // Of each value, once layouts are chosen.
   std::unordered_map<ValueId, Part> parts = {};
   std::vector<FusedKernel> kernels = {};
   bool is_scheduled = false;                 // Until then the kernels are in no order.
   std::vector<Allocation> allocations = {};  // Of each value.
   int64_t arena_bytes = 0;
+  std::vector<int64_t> block_offsets = {};  // Where each donated block starts, in falling order.
+  bool has_outputs_in_arena = false;
   // Of each output: whether it may take the memory of the input that it replaces.
   std::vector<bool> donated = {};
 
@@ -83,6 +88,9 @@ struct Plan {
 };
 
 inline bool is_computed(const Op& op) { return !op.is(kSource) && !op.is(kView); }
+
+// The value of each input that the graph has, by the input's index.
+std::unordered_map<int32_t, ValueId> input_values(const Graph& graph);
 
 // Sets each kernel's reads and writes from its nodes. An elementwise result that only its own
 // kernel reads stays in registers.

@@ -1,10 +1,14 @@
 #include "passes/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 #include <queue>
 
 namespace markstep {
 namespace {
+
+// Copying a smaller buffer costs too little to change the order for.
+constexpr int64_t kLeastLargeBytes = int64_t{64} << 10;
 
 // Zero if the graph starts no collective.
 NodeId first_node_after_starts(const Graph& graph) {
@@ -21,7 +25,10 @@ class Scheduler {
         states_(plan.kernels.size()),
         readers_(plan.graph.value_count()),
         unread_(plan.graph.value_count()),
-        outlives_(plan.graph.value_count()) {
+        outlives_(plan.graph.value_count()),
+        is_donated_(plan.graph.value_count()),
+        is_replaced_(plan.graph.value_count()) {
+    find_reused_inputs();
     std::vector<bool> replaces(plan.graph.value_count());
     for (const Output& output : plan.graph.outputs()) {
       outlives_[plan.root(output.value)] = true;
@@ -30,23 +37,23 @@ class Scheduler {
     const NodeId first_after_starts = first_node_after_starts(plan.graph);
     for (uint32_t index = 0; index < plan.kernels.size(); ++index) {
       State& state = states_[index];
-      state.recorded_at = plan.kernels[index].latest_node();
+      state.due_at = state.recorded_at = plan.kernels[index].latest_node();
       for (const ValueId value : plan.kernels[index].writes) {
         state.gain -= plan.graph.type(value).bytes();
         // An update that ran before the old value's last reader could not be made in place.
-        state.stays |= replaces[value];
+        state.is_update |= replaces[value];
       }
       // Nor could one that ran before an earlier wait, whose failure would have to undo it. Holding
       // back an update that a start may need could deadlock the replicas.
-      state.follows_waits = state.stays && first_after_starts != 0 &&
-                            plan.kernels[index].earliest_node() >= first_after_starts;
+      state.runs_last = state.is_update && first_after_starts != 0 &&
+                        plan.kernels[index].earliest_node() >= first_after_starts;
       for (const ValueId value : plan.kernels[index].reads) {
-        if (plan.is_source(value)) continue;
-        ++state.missing;
-        ++unread_[value];
+        if (!plan.is_source(value)) ++state.missing;
+        if (can_be_freed(value)) ++unread_[value];
         readers_[value].push_back(index);
       }
     }
+    if (frees_early) adjust_recorded_order(first_after_starts != 0);
     for (ValueId value = 0; value < plan.graph.value_count(); ++value) credit_last_reader(value);
   }
 
@@ -67,22 +74,129 @@ class Scheduler {
  private:
   struct State {
     NodeId recorded_at = 0;
-    int64_t gain = 0;  // Bytes freed less bytes taken, were it to run now.
+    NodeId due_at = 0;  // Its position in the order, which is later for a recomputation.
+    int64_t gain = 0;   // Bytes freed less bytes taken, were it to run now.
     int missing = 0;
-    bool stays = false, follows_waits = false, done = false;
+    bool is_update = false;  // It writes an output that may overwrite an input.
+    bool runs_first = false, runs_last = false, done = false;
   };
   enum class Turn : uint8_t { kFirst, kAsRecorded, kLast };
   using Entry = std::tuple<Turn, NodeId, uint32_t>;
+
+  int64_t bytes(ValueId value) const { return plan_.graph.type(value).bytes(); }
+  bool can_be_freed(ValueId value) const { return !plan_.is_source(value) || is_donated_[value]; }
+
+  void find_reused_inputs() {
+    const std::unordered_map<int32_t, ValueId> inputs = input_values(plan_.graph);
+    const auto mark = [&](std::vector<bool>& flags, int32_t index) {
+      if (const auto found = inputs.find(index); found != inputs.end()) flags[found->second] = true;
+    };
+    for (const Output& output : plan_.graph.outputs()) mark(is_replaced_, output.replaces);
+    for (const DonatedBlock& block : plan_.reuse.donated_blocks) {
+      for (const DonatedBlock::Input& input : block.inputs) mark(is_donated_, input.index);
+    }
+  }
+
+  void adjust_recorded_order(bool has_collectives) {
+    // A fused kernel may read what a kernel with a later last node writes, but that is rare, and
+    // only makes the adjustments below miss a kernel.
+    std::vector<uint32_t> kernels(states_.size());
+    std::iota(kernels.begin(), kernels.end(), 0);
+    std::ranges::sort(kernels, {}, [&](uint32_t index) { return states_[index].recorded_at; });
+    hurry_checks(kernels);
+    if (!has_collectives) delay_in_place_writes(kernels);
+    if (!plan_.reuse.donated_blocks.empty()) delay_recomputations(kernels);
+  }
+
+  // No input can be overwritten while an earlier op may still fail. So a check of indices runs
+  // first, with the kernels that compute the indices.
+  void hurry_checks(const std::vector<uint32_t>& kernels) {
+    std::vector<bool> is_light(states_.size()), is_made_lightly(plan_.graph.value_count());
+    for (const uint32_t index : kernels) {
+      const FusedKernel& kernel = plan_.kernels[index];
+      const auto is_index = [&](ValueId value) {
+        return is_integer(plan_.graph.type(value).dtype) ||
+               plan_.graph.type(value).dtype == DType::kBool;
+      };
+      const auto is_ready_early = [&](ValueId value) {
+        return plan_.is_source(value) ? !is_replaced_[value] || bytes(value) < kLeastLargeBytes
+                                      : static_cast<bool>(is_made_lightly[value]);
+      };
+      is_light[index] = !kernel.is(plan_.graph, kStarts) && !kernel.is(plan_.graph, kWaits) &&
+                        std::ranges::all_of(kernel.writes, is_index) &&
+                        std::ranges::all_of(kernel.reads, is_ready_early);
+      for (const ValueId value : kernel.writes) is_made_lightly[value] = is_light[index];
+    }
+    for (const uint32_t index : std::views::reverse(kernels)) {
+      const FusedKernel& kernel = plan_.kernels[index];
+      if (!is_light[index]) continue;
+      states_[index].runs_first = kernel.is(plan_.graph, kFallible);
+      for_each_reader(kernel,
+                      [&](const State& reader) { states_[index].runs_first |= reader.runs_first; });
+    }
+  }
+
+  // Writing a part of a large input must not copy the rest. So the write waits, as long as other
+  // work is ready, for the old value's later readers and for the later ops that may fail.
+  void delay_in_place_writes(const std::vector<uint32_t>& kernels) {
+    bool precedes_fallible = false;
+    for (const uint32_t index : std::views::reverse(kernels)) {
+      const FusedKernel& kernel = plan_.kernels[index];
+      State& state = states_[index];
+      const auto is_later = [&](uint32_t other) {
+        return states_[other].recorded_at > state.recorded_at;
+      };
+      for (const auto [written, read] : kernel.overwrites) {
+        if (kernel.core && kernel.loop.empty() && is_replaced_[read] &&
+            bytes(read) >= kLeastLargeBytes) {
+          state.runs_last |= precedes_fallible || std::ranges::any_of(readers_[read], is_later);
+        }
+      }
+      precedes_fallible |= kernel.is(plan_.graph, kFallible) && !state.runs_first;
+    }
+  }
+
+  // After a read, the graph starts with loops that compute the forward pass's cheap values again
+  // from its saved ones. Each runs just before its first reader, so they are not all stored at
+  // once.
+  void delay_recomputations(const std::vector<uint32_t>& kernels) {
+    std::vector<bool> is_saved = is_donated_, recomputes(states_.size());
+    for (const uint32_t index : kernels) {
+      const FusedKernel& kernel = plan_.kernels[index];
+      const auto is_from_saved = [&](ValueId value) { return static_cast<bool>(is_saved[value]); };
+      const auto is_there = [&](ValueId value) {
+        return is_saved[value] || plan_.is_source(value) || bytes(value) < kLeastLargeBytes;
+      };
+      recomputes[index] = !kernel.core && !states_[index].is_update &&
+                          std::ranges::any_of(kernel.reads, is_from_saved) &&
+                          std::ranges::all_of(kernel.reads, is_there);
+      for (const ValueId value : kernel.writes) is_saved[value] = recomputes[index];
+    }
+    for (const uint32_t index : std::views::reverse(kernels)) {
+      if (!recomputes[index]) continue;
+      NodeId first_use = UINT32_MAX;
+      for_each_reader(plan_.kernels[index],
+                      [&](const State& reader) { first_use = std::min(first_use, reader.due_at); });
+      if (first_use != UINT32_MAX) states_[index].due_at = first_use;
+    }
+  }
+
+  void for_each_reader(const FusedKernel& kernel, const auto& visit) const {
+    for (const ValueId value : kernel.writes) {
+      for (const uint32_t reader : readers_[value]) visit(states_[reader]);
+    }
+  }
 
   void offer(uint32_t index) {
     const State& state = states_[index];
     if (state.missing != 0) return;
     const Op& op = plan_.graph.op(state.recorded_at);
-    const bool hurries = op.is(kStarts) || (frees_early_ && !state.stays && state.gain > 0);
-    const Turn turn = op.is(kWaits) || state.follows_waits ? Turn::kLast
-                      : hurries                            ? Turn::kFirst
-                                                           : Turn::kAsRecorded;
-    ready_.emplace(turn, state.recorded_at, index);
+    const bool hurries =
+        op.is(kStarts) || state.runs_first || (frees_early_ && !state.is_update && state.gain > 0);
+    const Turn turn = op.is(kWaits) || state.runs_last ? Turn::kLast
+                      : hurries                        ? Turn::kFirst
+                                                       : Turn::kAsRecorded;
+    ready_.emplace(turn, state.due_at, index);
   }
 
   void credit_last_reader(ValueId value) {
@@ -95,7 +209,7 @@ class Scheduler {
 
   void complete(const FusedKernel& kernel) {
     for (const ValueId value : kernel.reads) {
-      if (plan_.is_source(value)) continue;
+      if (!can_be_freed(value)) continue;
       --unread_[value];
       credit_last_reader(value);
     }
@@ -113,6 +227,7 @@ class Scheduler {
   std::vector<c10::SmallVector<uint32_t, 2>> readers_;
   std::vector<uint32_t> unread_;
   std::vector<bool> outlives_;
+  std::vector<bool> is_donated_, is_replaced_;  // Inputs whose memory may be reused.
   // A kernel may stand here twice, if it came to free more.
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> ready_;
 };

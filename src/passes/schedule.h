@@ -5,7 +5,7 @@
 namespace markstep {
 
 // Keeps the program's own order, but runs a kernel as soon as it is ready if it frees more memory
-// than it takes.
+// than it takes. Checks run early, and in-place writes and recomputations late.
 void order_for_memory(Plan& plan);
 
 // The program's own order, as far as fusion leaves it possible.

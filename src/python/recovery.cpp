@@ -1,7 +1,7 @@
 // Binds what Python needs to roll back an optimizer's step after a failure.
 #include "frontend/device/step.h"
 #include "python/parts.h"
-#include "runtime/bystander.h"
+#include "runtime/background_thread.h"
 #include "runtime/devices.h"
 
 namespace markstep {
@@ -16,7 +16,7 @@ struct UpdateMark {
 UpdateMark mark_here(int index) {
   UpdateMark here{device(index), {}};
   // Ending an update that is not there only makes a mark, one that can also be waited for.
-  here.device.record([&](const Trace& trace) {
+  here.device.record([&](Trace& trace) {
     here.mark = trace.is_updating() ? trace.mark() : here.device.end_update();
   });
   return here;
@@ -48,7 +48,7 @@ void define_recovery(py::module_& module) {
       "end_update", [](int index) { return UpdateMark{device(index), device(index).end_update()}; },
       Unlocked());
   module.def("mark", mark_here, Unlocked());
-  module.def("become_bystander", become_bystander);
+  module.def("mark_background_thread", mark_background_thread);
   module.def("on_failure",
              [](py::function callback) { failure_callback = callback.release().ptr(); });
   set_failure_listener(call_failure_callback);

@@ -11,7 +11,8 @@
 #include "runtime/buffer.h"
 #include "runtime/communicator.h"
 #include "runtime/history.h"
-#include "runtime/node_places.h"
+#include "runtime/node_locations.h"
+#include "support/buffer_reuse.h"
 
 namespace markstep {
 
@@ -24,6 +25,7 @@ struct CompileOptions {
   std::string skipped_passes = {};
   bool highest_precision = false;
   std::string settings = {};  // Anything else that one back end reads.
+  BufferReuse reuse = {};     // The runtime sets this for each job.
 
   bool operator==(const CompileOptions&) const = default;
 };
@@ -43,29 +45,36 @@ struct Job {
   std::vector<Element> scalars;
   // What each output's storage held before, if anything.
   std::vector<BufferPtr> previous;
+  // For each output, whether nothing needs its previous buffer once the job has succeeded.
+  std::vector<bool> donates_previous;
+  BufferReuse reuse;
   History history;
   // Its collectives, in order. The job ends when they have.
   std::vector<std::shared_ptr<Transfer>> transfers;
-  NodePlaces places;
+  NodeLocations locations;
   std::shared_ptr<const TorchProfile> torch_profile;
   uint32_t float_mode = 0;
   bool is_eager = false;  // It only chooses the metrics.
+  // Its outputs belong to no storage, so a failure is only noted in `history.step`, and not raised.
+  bool is_speculative = false;
   const std::atomic<bool>* cancelled = nullptr;
   // If it is set, the program calls it as soon as every fallible node has run without failure.
   std::function<void()> on_checks_passed;
 
-  // The failure at which eager would have stopped, as against a spoiled input, and its node.
+  // The failure at which eager would have stopped, and its node. A poisoned input is not one.
   FailurePtr failure;
   int64_t failed_node = kNoFailure;
   // After a failure, the outputs whose previous values the program had already overwritten.
   std::vector<size_t> overwritten;
+  // After a failure, the inputs in donated blocks that the program may have overwritten.
+  std::vector<int32_t> lost_inputs;
 
   void fail(int64_t node, FailurePtr cause) {
     if (node >= failed_node) return;
     failed_node = node;
     failure = std::move(cause);
   }
-  // Whether nothing has failed so far, and no input is spoiled. Only then may a program overwrite.
+  // Whether nothing has failed so far, and no input is poisoned.
   bool is_sound() const {
     return !failure &&
            std::ranges::none_of(inputs, [](const BufferPtr& input) { return !!input->failure; });
@@ -84,9 +93,8 @@ class Program {
   };
   virtual Footprint footprint() const = 0;
 
-  // Gives each output its memory, or the failure that spoiled it. An exception spoils them all.
-  // An output may overwrite its previous value only after all fallible nodes that were recorded
-  // before its last write. No collective starts that was recorded after a failed node.
+  // Gives each output its memory, or the failure that poisoned it. An exception poisons them all.
+  // A `FailureTracker` tells it which nodes to skip, and which old values it may overwrite.
   virtual void run(Job& job) const = 0;
 };
 
@@ -97,6 +105,7 @@ class Backend {
 
   // As they stand on the calling thread.
   virtual CompileOptions options() const = 0;
+  // It is called by one thread at a time, and may run beside a program.
   virtual std::shared_ptr<const Program> compile(const Graph& graph,
                                                  const CompileOptions& options) = 0;
   // Frees the working memory that it keeps from step to step. No program is running.

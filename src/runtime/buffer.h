@@ -33,23 +33,40 @@ class DeviceMemory {
   virtual Memory download() const = 0;
 };
 
-// A value in memory, or one that a job is yet to put there. It never changes once it is ready.
+// A value in memory, or one that a job is yet to put there. Once it is ready it does not change,
+// until it is donated: a job may overwrite a buffer that no storage will hold after that job.
 struct Buffer {
   explicit Buffer(Type type, Memory memory = {})
       : type(std::move(type)), memory(std::move(memory)) {}
 
-  const Type type;
+  // Whether its memory is its own. The executor asks just before it overwrites a donated buffer.
+  bool is_unshared() const { return loans == 0 && !is_aliased; }
+
+  // The layout is final once its job is compiled.
+  Type type;
   JobNumber job = 0;
-  // Once that job has ended, one of these is set.
+  // Once that job has ended, one of these three is set.
   Memory memory;
   std::shared_ptr<DeviceMemory> resident;  // It may also be a copy of `memory`.
   FailurePtr failure;
   // The same bytes in another layout, where there was no memory to convert them.
   std::shared_ptr<const Buffer> unconverted;
+  // If `memory` is a part of its program's arena, this is the whole arena.
+  Memory arena;
+  int64_t arena_bytes = 0;
   // It is the first value of its storage, and eager would have raised before making it.
   bool is_from_failed_step = false;
+  // A read computed it, so it may be an activation that dies later in the same step.
+  bool is_from_read = false;
 
-  // Its place among the inputs of the pending graph, if `trace` is that graph's number.
+  // How many storages have it as their value. The device's lock guards this.
+  int32_t storages = 0;
+  // How many readers on the host are using it. Only a storage can lend it.
+  std::atomic<int32_t> loans = 0;
+  // Something else has the same memory, such as another buffer, so it is never overwritten.
+  std::atomic<bool> is_aliased = false;
+
+  // Its value in the pending graph, if `trace` is that graph's number.
   uint64_t trace = 0;
   ValueId input = kNoValue;
 };

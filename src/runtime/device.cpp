@@ -1,8 +1,9 @@
 #include "runtime/device.h"
 
-#include "runtime/bystander.h"
+#include "runtime/background_thread.h"
 #include "runtime/devices.h"
 #include "runtime/host.h"
+#include "runtime/trace_splitter.h"
 #include "support/environment.h"
 #include "support/metrics.h"
 
@@ -16,6 +17,20 @@ void (*failure_listener)() = nullptr;
 // The work of another thread's replica may be waiting for the caller's next collective.
 bool is_another_replica(const std::shared_ptr<Communicator>& communicator, int index) {
   return communicator && index != default_device();
+}
+
+void set_output_layouts(const Job& job) {
+  const Program* program = job.compiled->program.get();
+  if (program == nullptr) return;
+  for (size_t index = 0; index < job.outputs.size(); ++index)
+    job.outputs[index]->type.layout = program->output_types()[index].layout;
+}
+
+// The same buffer, which counts as lent to the host until the returned pointer dies.
+BufferPtr lend(const BufferPtr& buffer) {
+  if (!buffer) return nullptr;
+  ++buffer->loans;
+  return {buffer.get(), [buffer](Buffer* /*same*/) { --buffer->loans; }};
 }
 
 }  // namespace
@@ -33,27 +48,56 @@ void Device::require_usable() const {
   MS_REQUIRE(!is_forked_replica_, "xla:{} is a replica's, so a forked child cannot use it", index_);
 }
 
-void Device::hand_over(Lock& lock, bool is_eager, bool ends_step) {
+void Device::submit_trace(SubmissionLocks& locks, Reason reason) {
   require_usable();
   if (!trace_.has_work()) {
     trace_.clear();
-    if (ends_step) trace_.begin_step();
-    return lock.unlock();
+    if (reason == Reason::kStepEnd) trace_.begin_step();
+    return locks.unlock();
   }
-  // First, since storages would wait for ever for a job that was taken and then refused.
+  // This comes first, since storages would wait for ever for a job that was taken and then refused.
   executor_->start();
+  job_graph_.clear();
+  Job job = trace_.take_job(last_job_ + 1, job_graph_);
+  if (reason == Reason::kStepEnd) trace_.begin_step();
+  launch(std::move(job), locks, reason);
+}
+
+void Device::compile(Job& job, const Graph& graph) {
+  CompileOptions options;
+  try {
+    options = backend_->options();
+    options.reuse = job.reuse;
+    job.compiled = cache_.get(graph, *backend_, options, job.is_eager, job.locations);
+  } catch (...) {
+    job.compiled = std::make_shared<CompiledGraph>(CompiledGraph{graph, options});
+    job.fail(graph.node_count(), std::make_shared<Failure>(std::current_exception()));
+  }
+}
+
+void Device::launch(Job job, SubmissionLocks& locks, Reason reason) {
+  const JobNumber number = last_job_ = job.number;
+  job.is_eager = reason == Reason::kEager;
+  if (reason == Reason::kRead) {
+    for (const BufferPtr& output : job.outputs) output->is_from_read = true;
+  }
+  locks.state.unlock();
+  const int64_t misses = cache_.misses();
+  compile(job, job_graph_);
+  locks.state.lock();
+  set_output_layouts(job);
+  TraceSplitter(trace_).update_input_layouts();
+  const Observer* watcher = observer();
   std::optional<Submission> observed;
-  const JobNumber number = executor_->submitted() + 1;
-  Job job = trace_.take_job(number, cache_, *backend_, is_eager, observed);
+  if (watcher != nullptr)
+    observed = describe(job_graph_, job, cache_.misses() != misses, watcher->wants_graphs);
   // Its profiler may end as soon as this thread goes on.
   const bool must_end_now = job.torch_profile != nullptr;
   executor_->submit(std::move(job));
-  if (ends_step) trace_.begin_step();
-  lock.unlock();
+  locks.unlock();
   executor_->run_here_if_threadless();
   if (must_end_now) wait_for(number, "wait", "wait for torch.profiler");
-  if (const Observer* watcher = observer(); watcher != nullptr && observed)
-    watcher->observe(*observed);
+  if (observed) watcher->observe(*observed);
 }
 
 // A job runs in one mode, so what was recorded in another is submitted first.
@@ -61,7 +105,9 @@ void Device::follow_float_mode(Lock& lock) {
   // Autograd may record on a thread of its own, which works for the thread that called it.
   if (is_in_backward()) return;
   while (trace_.graph().node_count() != 0 && trace_.float_mode() != float_mode()) {
-    hand_over(lock);
+    lock.unlock();
+    SubmissionLocks locks(*mutexes_);
+    submit_trace(locks);
     lock.lock();
   }
   trace_.set_float_mode(float_mode());
@@ -76,14 +122,14 @@ void Device::wait_for(JobNumber job, std::string_view kind, std::string_view nam
 }
 
 void Device::submit(bool is_eager) {
-  std::unique_lock lock(*mutex_);
-  hand_over(lock, is_eager);
+  SubmissionLocks locks(*mutexes_);
+  submit_trace(locks, is_eager ? Reason::kEager : Reason::kPlain);
   wait_for_room();
 }
 
 void Device::end_step() {
-  std::unique_lock lock(*mutex_);
-  hand_over(lock, false, true);
+  SubmissionLocks locks(*mutexes_);
+  submit_trace(locks, Reason::kStepEnd);
   wait_for_room();
 }
 
@@ -93,8 +139,8 @@ void Device::wait_for_room() {
 }
 
 void Device::submit_transfers() {
-  std::unique_lock lock(*mutex_);
-  if (trace_.transfer_count() != 0) hand_over(lock);
+  SubmissionLocks locks(*mutexes_);
+  if (trace_.transfer_count() != 0) submit_trace(locks);
 }
 
 void Device::wait() {
@@ -103,48 +149,51 @@ void Device::wait() {
 }
 
 void Device::raise_failure() {
-  if (is_bystander()) return;
+  if (is_background_thread()) return;
   if (const FailurePtr failure = executor_->unraised_failure()) raise(failure);
 }
 
 // The program learns of the failure here, so what it records from now on is a new step.
 void Device::raise(const FailurePtr& failure) {
-  if (is_bystander()) std::rethrow_exception(failure->error);
-  std::unique_lock lock(*mutex_);
-  trace_.abandon_update(failure);
-  executor_->mark_raised(failure, executor_->submitted() + (trace_.has_work() ? 2 : 1));
-  // Another thread's update must not be torn between a failed step and a sound one.
-  if (!is_forked_replica_) hand_over(lock, false, !trace_.is_updating());
-  if (lock) lock.unlock();
+  if (is_background_thread()) std::rethrow_exception(failure->error);
+  {
+    SubmissionLocks locks(*mutexes_);
+    trace_.abandon_update(failure);
+    executor_->mark_raised(failure, last_job_ + (trace_.has_work() ? 2 : 1));
+    // Another thread's update must not be torn between a failed step and a sound one.
+    if (!is_forked_replica_)
+      submit_trace(locks, trace_.is_updating() ? Reason::kPlain : Reason::kStepEnd);
+  }
   if (failure_listener != nullptr) failure_listener();
   std::rethrow_exception(failure->error);
 }
 
 void Device::finish() {
-  std::unique_lock lock(*mutex_);
+  SubmissionLocks locks(*mutexes_);
   if (is_forked_replica_ || is_another_replica(communicator_, index_)) return;
-  hand_over(lock);
+  submit_trace(locks);
   wait_for(executor_->submitted(), "wait", "wait for the device");
 }
 
 void Device::finish_checks() {
-  std::unique_lock lock(*mutex_);
-  if (is_forked_replica_ || is_another_replica(communicator_, index_)) return;
-  if (trace_.has_fallible_nodes()) hand_over(lock);
-  if (lock) lock.unlock();
+  {
+    SubmissionLocks locks(*mutexes_);
+    if (is_forked_replica_ || is_another_replica(communicator_, index_)) return;
+    if (trace_.has_fallible_nodes()) submit_trace(locks);
+  }
   executor_->wait_for_checks(executor_->submitted());
 }
 
 void Device::begin_update() {
-  const std::lock_guard lock(*mutex_);
+  const std::lock_guard lock(mutexes_->state);
   trace_.begin_update();
 }
 
 StepMark Device::end_update() {
-  const std::lock_guard lock(*mutex_);
+  const std::lock_guard lock(mutexes_->state);
   trace_.end_update();
   StepMark mark = trace_.mark();
-  mark.job = executor_->submitted() + (trace_.has_work() ? 1 : 0);
+  mark.job = last_job_ + (trace_.has_work() ? 1 : 0);
   return mark;
 }
 
@@ -162,25 +211,49 @@ void Device::release_memory() {
 }
 
 void Device::join(std::shared_ptr<Communicator> communicator) {
-  const std::lock_guard lock(*mutex_);
+  const std::lock_guard lock(mutexes_->state);
   communicator_.swap(communicator);
 }
 
 std::shared_ptr<Communicator> Device::communicator() {
-  const std::lock_guard lock(*mutex_);
+  const std::lock_guard lock(mutexes_->state);
   return communicator_;
 }
 
+void Device::compute_partially(const StorageState& contents) {
+  TraceSplitter splitter(trace_);
+  for (bool may_take_prefix = true;; may_take_prefix = false) {
+    SubmissionLocks locks(*mutexes_);
+    require_usable();
+    if (contents.pending == kNoValue) return;
+    const std::optional<ReadPlan> plan = splitter.plan_read(contents);
+    if (!plan || (plan->prefix != 0 && !may_take_prefix)) return;
+    executor_->start();
+    job_graph_.clear();
+    const JobNumber number = last_job_ + 1;
+    if (plan->prefix != 0) {
+      launch(splitter.take_prefix(number, plan->prefix, job_graph_), locks, Reason::kRead);
+      continue;
+    }
+    auto [job, read] = splitter.speculate(number, *plan, job_graph_);
+    launch(std::move(job), locks, Reason::kRead);
+    executor_->wait_for(number);
+    return inspect([&] { splitter.commit(read); });
+  }
+}
+
 BufferPtr Device::fetch(StorageState& contents) {
-  std::unique_lock lock(*mutex_);
-  // All pending work, not just this value's: the rest would otherwise compute its share again.
-  std::optional<Span> stall;  // From here, as the executor may take this thread's core.
+  Lock lock(mutexes_->state);
+  std::optional<Span> stall;  // It starts before the job, as the executor may take this core.
   if (contents.pending != kNoValue) {
+    lock.unlock();
     stall.emplace("read", "read", current_place());
-    hand_over(lock);
+    compute_partially(contents);
+    if (SubmissionLocks locks(*mutexes_); contents.pending != kNoValue)
+      submit_trace(locks, Reason::kRead);
     lock.lock();
   }
-  BufferPtr buffer = contents.buffer;
+  BufferPtr buffer = lend(contents.buffer);
   lock.unlock();
   if (!buffer) return nullptr;
   if (buffer->job != 0) require_usable();
@@ -191,8 +264,8 @@ BufferPtr Device::fetch(StorageState& contents) {
   return buffer;
 }
 
-bool Device::is_spoiled(const StorageState& contents) {
-  std::unique_lock lock(*mutex_);
+bool Device::is_poisoned(const StorageState& contents) {
+  std::unique_lock lock(mutexes_->state);
   const BufferPtr buffer = contents.buffer;
   lock.unlock();
   if (buffer) executor_->wait_for(buffer->job);
@@ -200,29 +273,40 @@ bool Device::is_spoiled(const StorageState& contents) {
 }
 
 void Device::assign(StorageState& contents, BufferPtr buffer) {
-  const std::lock_guard lock(*mutex_);
+  const std::lock_guard lock(mutexes_->state);
   trace_.assign(contents, std::move(buffer));
 }
 
 bool Device::is_from_failed_step(const StorageState& contents) {
-  const std::lock_guard lock(*mutex_);
+  const std::lock_guard lock(mutexes_->state);
   const Buffer* buffer = contents.buffer.get();
   return buffer != nullptr && executor_->has_done(buffer->job) &&
          (buffer->failure || buffer->is_from_failed_step);
 }
 
 void Device::run_beside(Trace& trace) {
-  std::optional<Submission> unobserved;
-  std::unique_lock lock(*mutex_);  // It keeps a fork from finding the cache locked.
-  Job job = trace.take_job(0, cache_, *backend_, false, unobserved);
-  lock.unlock();
+  Graph graph;
+  Job job = trace.take_job(0, graph);
+  {
+    const std::lock_guard lock(mutexes_->side_job);
+    compile(job, graph);
+  }
+  set_output_layouts(job);
   if (!job.failure) job.compiled->program->run(job);
   if (job.failure) std::rethrow_exception(job.failure->error);
 }
 
 void Device::before_fork() {
-  mutex_->lock();
+  mutexes_->submission.lock();
+  mutexes_->side_job.lock();
+  mutexes_->state.lock();
   if (!communicator_) executor_->drain();
+}
+
+void Device::after_fork_in_parent() {
+  mutexes_->state.unlock();
+  mutexes_->side_job.unlock();
+  mutexes_->submission.unlock();
 }
 
 void Device::stop() {
@@ -232,8 +316,8 @@ void Device::stop() {
 
 // The old objects belong to threads that do not exist here, and cannot even be destroyed.
 void Device::after_fork_in_child() {
-  std::ignore = mutex_.release();
-  mutex_ = std::make_unique<std::recursive_mutex>();
+  std::ignore = mutexes_.release();
+  mutexes_ = std::make_unique<Mutexes>();
   executor_ =
       std::make_unique<Executor>(index_, *backend_, cache_, executor_.release()->submitted());
   trace_.begin_step();  // The parent alone hears of the old step's failure.

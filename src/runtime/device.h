@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "runtime/executor.h"
+#include "runtime/observer.h"
 #include "runtime/trace.h"
 
 namespace markstep {
@@ -12,7 +13,7 @@ namespace markstep {
 // starts.
 void set_failure_listener(void (*listener)());
 
-// Any thread may record on a device. No thread waits while it holds the device's lock.
+// Any thread may record on a device. No thread waits or compiles while it holds the device's lock.
 class Device {
  public:
   explicit Device(std::unique_ptr<Backend> backend, int index = 0);
@@ -20,11 +21,11 @@ class Device {
   // Calls `body` with the trace, then submits if that has grown too large.
   template <class Body>
   void record(Body body) {
-    std::unique_lock lock(*mutex_);
+    std::unique_lock lock(mutexes_->state);
     if (float_mode() != trace_.float_mode()) [[unlikely]]
       follow_float_mode(lock);
     if (wants_places()) [[unlikely]]
-      trace_.mark_place();
+      trace_.mark_location();
     body(trace_);
     if (!trace_.is_full()) return;
     lock.unlock();
@@ -34,7 +35,7 @@ class Device {
   // Calls `body` under the device's lock, for a look at storages that records nothing.
   template <class Body>
   void inspect(Body body) {
-    const std::lock_guard lock(*mutex_);
+    const std::lock_guard lock(mutexes_->state);
     body();
   }
 
@@ -58,7 +59,7 @@ class Device {
   // What this thread records between these two takes effect as a whole or not at all.
   void begin_update();
   StepMark end_update();
-  bool is_submitted(const StepMark& mark) const { return mark.job <= executor_->submitted(); }
+  bool is_submitted(const StepMark& mark) const { return mark.job <= last_job_; }
   // Whether no failure can undo the mark any more, or one has.
   bool is_settled(const StepMark& mark) const { return executor_->has_done(mark.job); }
   // Waits, if the mark is submitted, until it is known whether a fallible node undoes it.
@@ -68,10 +69,11 @@ class Device {
   // Waits for submitted work, and frees the back end's working memory.
   void release_memory();
 
-  // A storage's value, computed. Null if it was never written.
+  // A storage's value, computed. Null if it was never written. Work that the value does not need
+  // may stay pending. The buffer is lent: no job overwrites it while the returned pointer lives.
   BufferPtr fetch(StorageState& contents);
   // Whether a failure has left the storage with no value. It waits for submitted work alone.
-  bool is_spoiled(const StorageState& contents);
+  bool is_poisoned(const StorageState& contents);
   // Whether the storage's value is known by now to be one that eager would not have made.
   bool is_from_failed_step(const StorageState& contents);
   void assign(StorageState& contents, BufferPtr buffer);
@@ -88,26 +90,56 @@ class Device {
   // The executor finishes first, so that the child inherits ready buffers alone. A replica's might
   // wait for a thread that the fork holds up, so it is left running, and the child cannot use it.
   void before_fork();
-  void after_fork_in_parent() { mutex_->unlock(); }
+  void after_fork_in_parent();
   void after_fork_in_child();
   void stop();
 
  private:
   using Lock = std::unique_lock<std::recursive_mutex>;
 
-  // Submits, and unlocks.
-  void hand_over(Lock& lock, bool is_eager = false, bool ends_step = false);
+  // They are taken in this order.
+  struct Mutexes {
+    // It is held from taking a job until the executor has it, so that jobs keep their order.
+    std::mutex submission;
+    // It keeps a fork from finding the cache locked by `run_beside`.
+    std::mutex side_job;
+    // The device's lock. It is recursive, because a tensor may die while an op is being recorded.
+    std::recursive_mutex state;
+  };
+  struct SubmissionLocks {
+    explicit SubmissionLocks(Mutexes& mutexes)
+        : submission(mutexes.submission), state(mutexes.state) {}
+
+    void unlock() {
+      state.unlock();
+      submission.unlock();
+    }
+
+    std::unique_lock<std::mutex> submission;
+    Lock state;
+  };
+  enum class Reason : uint8_t { kPlain, kEager, kRead, kStepEnd };
+
+  // Submits the whole trace, and unlocks.
+  void submit_trace(SubmissionLocks& locks, Reason reason = Reason::kPlain);
+  // Compiles `job_graph_` without the device's lock, gives the job to the executor, and unlocks.
+  void launch(Job job, SubmissionLocks& locks, Reason reason);
+  // Sets `job.compiled`. If the graph cannot be compiled, the job has that failure and no program.
+  void compile(Job& job, const Graph& graph);
+  // Runs only what a pending storage needs, if that is better than submitting the whole trace.
+  void compute_partially(const StorageState& contents);
   void follow_float_mode(Lock& lock);
   [[noreturn]] void raise(const FailurePtr& failure);
   void wait_for_room();
   void wait_for(JobNumber job, std::string_view kind, std::string_view name);
   void require_usable() const;
 
-  // Recursive, because a tensor may die while an op is being recorded.
-  std::unique_ptr<std::recursive_mutex> mutex_ = std::make_unique<std::recursive_mutex>();
+  std::unique_ptr<Mutexes> mutexes_ = std::make_unique<Mutexes>();
   std::unique_ptr<Backend> backend_;
   ProgramCache cache_;
   Trace trace_;
+  Graph job_graph_;                      // Of the job that is being submitted.
+  std::atomic<JobNumber> last_job_ = 0;  // It may still be compiling.
   int index_;
   std::unique_ptr<Executor> executor_ = std::make_unique<Executor>(index_, *backend_, cache_);
   std::shared_ptr<Communicator> communicator_;

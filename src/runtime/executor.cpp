@@ -92,7 +92,7 @@ bool Executor::run_next() {
   queue_.pop_front();
   lock.unlock();
   FailurePtr to_raise = run(job);
-  // The next job overwrites only buffers that nothing else holds.
+  // Its inputs are freed before it counts as done, so that the next job finds their memory free.
   job = {};
   lock.lock();
   if (!unraised_) unraised_ = std::move(to_raise);
@@ -126,6 +126,10 @@ FailurePtr Executor::run(Job& job) {
   end_transfers(job);
   if (has_run && job.is_sound()) [[likely]]
     return nullptr;
+  if (job.is_speculative) {
+    job.history.step->failed_at = 0;
+    return nullptr;
+  }
   return recover(job, has_run, backend_, cache_);
 }
 

@@ -37,7 +37,7 @@ class Executor {
   // These two can be interrupted.
   void wait_for(JobNumber job) { wait_until(done_, job); }
   void wait_for_checks(JobNumber job) { wait_until(checked_, job); }
-  // Cannot.
+  // Waits for all jobs, and cannot be interrupted.
   void drain();
   // Abandons what is left, for the end of the process.
   void stop();

@@ -10,7 +10,7 @@
 
 namespace markstep {
 
-// Places in a recorded graph, beside the numbers of its nodes.
+// Two positions in a recorded graph that are not the number of a node.
 inline constexpr int64_t kBeforeAllNodes = -1;
 inline constexpr int64_t kNoFailure = std::numeric_limits<int64_t>::max();
 
@@ -21,13 +21,13 @@ struct StepOutcome {
   FailurePtr failure;  // For the executor alone.
 };
 
-// A place in a step.
+// A position in a step.
 struct StepMark {
   std::shared_ptr<const StepOutcome> step;
   int64_t position;
-  JobNumber job = 0;  // The last that holds work from before it.
+  JobNumber job = 0;  // The last job that holds work from before it.
 
-  // Whether the step is known by now to have been stopped before this place.
+  // Whether the step is known by now to have been stopped before this position.
   bool is_undone() const { return step->failed_at < position; }
 };
 
@@ -47,8 +47,10 @@ struct NodeRange {
 
 struct History {
   std::vector<StorageWrite> writes;  // In order.
-  std::vector<NodeId> last_writes;   // Of each output, or of another that needs its old value.
-  std::vector<NodeRange> updates;    // Optimizers' steps, in order.
+  // For each output, the position of its last write. If recovery could need the output's old value
+  // to undo a later write to another storage, it is the position of that write.
+  std::vector<NodeId> last_writes;
+  std::vector<NodeRange> updates;  // Optimizers' steps, in order.
   std::shared_ptr<StepOutcome> step;
   int64_t start = 0;  // How many nodes the device recorded before this graph.
 };

@@ -11,6 +11,7 @@
 
 #include "runtime/host_tensor.h"
 #include "support/container.h"
+#include "support/environment.h"
 #include "support/faults.h"
 #include "support/metrics.h"
 
@@ -33,9 +34,9 @@ Memory rearranged(const Memory& memory, const Type& type, const Dims& from, cons
 
 // What PyTorch chose by itself, or 0 if the user had a say.
 const int kDefaultThreads =
-    std::getenv("OMP_NUM_THREADS") != nullptr || std::getenv("MKL_NUM_THREADS") != nullptr
-        ? 0
-        : at::get_num_threads();
+    environment::kOmpThreads.value().empty() && environment::kMklThreads.value().empty()
+        ? at::get_num_threads()
+        : 0;
 
 // From the OpenMP and the MKL that PyTorch has loaded. Null if it has none.
 template <class Signature>
@@ -125,17 +126,17 @@ void copy_view(const Buffer& buffer, const Geometry& view, std::byte* to) {
   while (step % units[along] != 0) ++along;
   const int64_t hop = step / units[along];
   for (int64_t row = 0; row < product(sizes) / length; ++row) {
-    int64_t place = view.offset;
+    int64_t element = view.offset;
     for (int64_t axis = sizes.rank() - 2, rest = row; axis >= 0; rest /= sizes[axis--])
-      place += rest % sizes[axis] * steps[axis];
+      element += rest % sizes[axis] * steps[axis];
     for (int64_t left = length; left > 0;) {
       int64_t from = 0;
       for (int64_t axis = 0; axis < shape.rank(); ++axis)
-        from += place / units[axis] % shape[axis] * strides[axis];
+        from += element / units[axis] % shape[axis] * strides[axis];
       int64_t run =
-          std::min(left, ceil_div(shape[along] - place / units[along] % shape[along], hop));
-      for (left -= run; run > 0; --run, place += step, from += hop * strides[along])
-        std::memcpy(to + place * width, buffer.memory.get() + from * width, width);
+          std::min(left, ceil_div(shape[along] - element / units[along] % shape[along], hop));
+      for (left -= run; run > 0; --run, element += step, from += hop * strides[along])
+        std::memcpy(to + element * width, buffer.memory.get() + from * width, width);
     }
   }
 }

@@ -13,7 +13,7 @@ inline Memory row_major_bytes(const Buffer& buffer) {
   return converted(buffer, {buffer.type.dtype, buffer.type.shape});
 }
 
-// Copies just the elements that a view sees, from a buffer in host memory to their places among
+// Copies just the elements that a view sees, from a buffer in host memory to their positions among
 // its row-major bytes at `to`. The view's elements are as wide as the buffer's.
 void copy_view(const Buffer& buffer, const Geometry& view, std::byte* to);
 

@@ -17,7 +17,7 @@ void set_observer(const Observer* observer) { chosen_observer = observer; }
 const Observer* observer() { return chosen_observer; }
 
 Submission describe(const Graph& graph, const Job& job, bool was_compiled, bool with_text) {
-  return {with_text ? to_string(graph, job.places) : "",
+  return {with_text ? to_string(graph, job.locations) : "",
           graph.hash(),
           std::ssize(job.inputs),
           std::ssize(job.outputs),

@@ -13,8 +13,8 @@ constexpr size_t kMostCachedNodes = 150'000;
 // ever. The limit therefore grows whenever such a piece comes back soon after its eviction.
 constexpr NodeId kLeastLargeNodes = 10'000;
 constexpr size_t kMostRecentLarge = 64;
-// Cached programs lodge between the host's tensors, and keep the heap from reusing or returning the
-// gaps when shapes change.
+// Cached programs lie between the host's tensors on the heap. When shapes change, the heap cannot
+// reuse the gaps between them, so it is told from time to time to return those to the system.
 constexpr int64_t kMissesBetweenTrims = 256;
 
 }  // namespace
@@ -24,29 +24,33 @@ ProgramCache::ProgramCache(size_t most_programs)
 
 std::shared_ptr<const CompiledGraph> ProgramCache::get(const Graph& graph, Backend& backend,
                                                        const CompileOptions& options, bool is_eager,
-                                                       const NodePlaces& places) {
+                                                       const NodeLocations& locations) {
   static Counter& hits = counter("CachedCompile");
   static Counter& misses = counter("UncachedCompile");
   static Counter& programs = counter("CreateCompileHandles");
   static Metric& compile_time = metric("CompileTime", Unit::kNanoseconds);
   static Metric& eager_time = metric("EagerOpCompileTime", Unit::kNanoseconds);
 
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   const bool recurs = is_large_and_recurs(graph);
-  for (auto [found, end] = by_hash_.equal_range(graph.hash()); found != end; ++found) {
-    const Entry& entry = *found->second;
-    if (entry->options != options || entry->graph != graph) continue;
-    entries_.splice(entries_.begin(), entries_, found->second);
+  if (Entry entry = find(graph, options)) {
     hits.add();
     return entry;
   }
+  // Other threads find their programs while this one compiles.
+  lock.unlock();
+  const std::lock_guard compiling(compile_mutex_);
+  lock.lock();
+  if (Entry entry = find(graph, options)) return entry;
   misses.add();
-  if (++misses_ % kMissesBetweenTrims == 0) trim_heap();
   Span span("compile", "compile (first)", current_place());
-  if (span && !entries_.empty()) explain(graph, places, span);
+  if (span && !entries_.empty()) explain(graph, locations, span);
+  lock.unlock();
+  if (++misses_ % kMissesBetweenTrims == 0) trim_heap();
   const Timed timed(is_eager ? eager_time : compile_time);
   auto program = backend.compile(graph, options);
   programs.add();
+  lock.lock();
   if (recurs && !by_hash_.contains(graph.hash()))
     most_nodes_ = std::max(most_nodes_, nodes_) + graph.node_count();
   entries_.push_front(std::make_shared<CompiledGraph>(CompiledGraph{graph, options, program}));
@@ -57,6 +61,16 @@ std::shared_ptr<const CompiledGraph> ProgramCache::get(const Graph& graph, Backe
   return entries_.front();
 }
 
+ProgramCache::Entry ProgramCache::find(const Graph& graph, const CompileOptions& options) {
+  for (auto [found, end] = by_hash_.equal_range(graph.hash()); found != end; ++found) {
+    const Entry& entry = *found->second;
+    if (entry->options != options || entry->graph != graph) continue;
+    entries_.splice(entries_.begin(), entries_, found->second);
+    return entry;
+  }
+  return nullptr;
+}
+
 bool ProgramCache::is_large_and_recurs(const Graph& graph) {
   if (graph.node_count() < kLeastLargeNodes) return false;
   const bool recurs = std::ranges::count(recent_large_, graph.hash()) != 0;
@@ -65,13 +79,14 @@ bool ProgramCache::is_large_and_recurs(const Graph& graph) {
   return recurs;
 }
 
-void ProgramCache::explain(const Graph& graph, const NodePlaces& places, Span& compile) const {
+void ProgramCache::explain(const Graph& graph, const NodeLocations& locations,
+                           Span& compile) const {
   const auto nearest = std::ranges::max_element(
       entries_, {}, [&](const Entry& entry) { return likeness(graph, entry->graph); });
   const Difference found = difference(graph, (*nearest)->graph);
   compile->name = text("compile ({})", found.what);
   compile->detail = found.details;
-  if (const PlacePtr place = places.of(found.node)) compile->place = *place;
+  if (const PlacePtr place = locations.of(found.node)) compile->place = *place;
 }
 
 void ProgramCache::evict() {

@@ -18,19 +18,22 @@ class ProgramCache {
   // Compiles on a miss.
   std::shared_ptr<const CompiledGraph> get(const Graph& graph, Backend& backend,
                                            const CompileOptions& options, bool is_eager = false,
-                                           const NodePlaces& places = {});
+                                           const NodeLocations& locations = {});
   int64_t misses() const { return misses_; }
   size_t size() const { return size_; }
 
  private:
   using Entry = std::shared_ptr<const CompiledGraph>;
 
+  // Null on a miss. A hit becomes the most recent entry.
+  Entry find(const Graph& graph, const CompileOptions& options);
   // Notes the use of a graph, and tells whether it is a large one that was used not long ago.
   bool is_large_and_recurs(const Graph& graph);
   // Says in a compile's event how the graph differs from the nearest one here.
-  void explain(const Graph& graph, const NodePlaces& places, Span& compile) const;
+  void explain(const Graph& graph, const NodeLocations& locations, Span& compile) const;
   void evict();
 
+  std::mutex compile_mutex_;  // It is held throughout a compile, and taken before `mutex_`.
   std::mutex mutex_;
   size_t most_programs_, most_nodes_, nodes_ = 0;
   std::atomic<size_t> size_ = 0;

@@ -2,13 +2,14 @@
 
 #include <unordered_map>
 
+#include "runtime/ancestors.h"
 #include "runtime/host.h"
-#include "runtime/spoiled_values.h"
+#include "runtime/poisoned_values.h"
 
 namespace markstep {
 namespace {
 
-// The exception that is being handled, with the heap's own made into one that PyTorch's users know.
+// The exception that is being handled. A `std::bad_alloc` becomes PyTorch's out-of-memory error.
 FailurePtr current_failure() {
   try {
     try {
@@ -72,13 +73,15 @@ void restore(Buffer& output, const BufferPtr& earlier, const FailurePtr& otherwi
   if (earlier->type == output.type && !earlier->unconverted) {
     output.memory = earlier->memory;
     output.resident = earlier->resident;
-    return;
+  } else {
+    try {
+      output.memory = converted(*earlier, output.type);
+    } catch (const std::exception&) {
+      output.unconverted = earlier->unconverted ? earlier->unconverted : earlier;
+    }
   }
-  try {
-    output.memory = converted(*earlier, output.type);
-  } catch (const std::exception&) {
-    output.unconverted = earlier->unconverted ? earlier->unconverted : earlier;
-  }
+  // A snapshot or a reader on the host may still have the earlier buffer.
+  output.is_aliased = earlier->is_aliased = true;
 }
 
 // A storage that is written both before and after a fallible node may have its earlier value
@@ -132,13 +135,9 @@ class Recovery {
     const FailurePtr to_raise = failure_to_raise();
     if (job_.cancelled != nullptr && *job_.cancelled) return to_raise;
     set_host_threads(1);
-    stop_at_spoiled_update();
-    for (const size_t output : job_.overwritten) {
-      Buffer& lost = *job_.previous[output];
-      lost.failure = cause_;
-      lost.memory = nullptr;
-      lost.resident = nullptr;
-    }
+    stop_at_poisoned_update();
+    for (const size_t output : job_.overwritten) poison(*job_.previous[output]);
+    for (const int32_t input : job_.lost_inputs) poison(*job_.inputs[input]);
     if (!has_run_) stop_earlier();
     std::vector<BufferPtr> replayed;
     // After a few tries, each halves what is left, so that the tries are few however it goes.
@@ -156,6 +155,12 @@ class Recovery {
   }
 
  private:
+  void poison(Buffer& lost) const {
+    lost.failure = cause_;
+    lost.memory = nullptr;
+    lost.resident = nullptr;
+  }
+
   // Work that is undone for an old failure must not be dropped in silence, if the program already
   // knew of that failure when it submitted the work.
   FailurePtr failure_to_raise() const {
@@ -167,17 +172,17 @@ class Recovery {
     return nullptr;
   }
 
-  // If one parameter's gradient is spoiled, no other parameter may move.
-  void stop_at_spoiled_update() {
+  // If one parameter's gradient is poisoned, no other parameter may move.
+  void stop_at_poisoned_update() {
     if (history_.updates.empty()) return;
-    const SpoiledValues spoiled(graph_, job_.inputs);
+    const PoisonedValues poisoned(graph_, job_.inputs);
     auto update = history_.updates.begin();
     for (const StorageWrite& write : history_.writes) {
       while (update != history_.updates.end() && update->last < write.node_count) ++update;
       if (update == history_.updates.end() || update->first >= stop_) return;
-      if (!update->has_write_at(write.node_count) || !spoiled.cause(write.value)) continue;
+      if (!update->has_write_at(write.node_count) || !poisoned.cause(write.value)) continue;
       stop_ = update->first;
-      if (!cause_) cause_ = spoiled.cause(write.value);
+      if (!cause_) cause_ = poisoned.cause(write.value);
       return;
     }
   }
@@ -227,26 +232,23 @@ class Recovery {
       for (const ValueId input : graph_.inputs(node)) is_needed[graph_.producer(input)] = true;
     }
     Graph part;
-    std::vector<ValueId> images(graph_.value_count(), kNoValue);
+    std::vector<ValueId> mapping(graph_.value_count(), kNoValue);
     for (NodeId node = 0; node < stop_; ++node) {
       if (!is_needed[node]) continue;
       origins.push_back(node);
-      ValueId next = kNoValue;
+      ValueId& result = mapping[graph_.result(node)];
       if (const auto* input = graph_.op(node).as<Input>()) {
-        next = part.add(Input{static_cast<int32_t>(replay.inputs.size()), input->type}, {});
+        result = part.add(Input{static_cast<int32_t>(replay.inputs.size()), input->type}, {});
         replay.inputs.push_back(job_.inputs[input->index]);
       } else if (graph_.op(node).is(kStarts)) {
         // The transfer has ended, and keeps its results.
-        next = constant(part, DType::kI64, 0).id();
+        result = constant(part, DType::kI64, 0).id();
       } else {
-        c10::SmallVector<ValueId, 4> inputs;
-        for (const ValueId value : graph_.inputs(node)) inputs.push_back(images[value]);
-        next = part.add_like(graph_, node, inputs);
+        copy_node(graph_, node, part, mapping);
       }
-      for (const ValueId result : graph_.results(node)) images[result] = next++;
     }
     for (const ValueId value : values) {
-      if (value != kNoValue) part.add_output({images[value]});
+      if (value != kNoValue) part.add_output({mapping[value]});
     }
     return part;
   }
@@ -262,8 +264,9 @@ class Recovery {
     replay.scalars = job_.scalars;
     replay.cancelled = job_.cancelled;
     try {
-      replay.compiled =
-          cache_.get(graph_of(values, replay, origins), backend_, job_.compiled->options);
+      CompileOptions options = job_.compiled->options;
+      options.reuse = {};
+      replay.compiled = cache_.get(graph_of(values, replay, origins), backend_, options);
     } catch (const std::exception&) {
       stop_earlier();
       return false;
@@ -271,6 +274,7 @@ class Recovery {
     for (const Type& type : replay.compiled->program->output_types())
       replay.outputs.push_back(std::make_shared<Buffer>(type));
     replay.previous.resize(replay.outputs.size());
+    replay.donates_previous.resize(replay.outputs.size());
     if (!try_run(replay)) {
       stop_earlier();
       return false;
@@ -315,8 +319,9 @@ bool try_run(Job& job) {
   if (job.compiled->program) {
     try {
       for (BufferPtr& input : job.inputs) {
-        if (input->unconverted)
-          input = std::make_shared<Buffer>(input->type, converted(*input, input->type));
+        if (!input->unconverted) continue;
+        input = std::make_shared<Buffer>(input->type, converted(*input, input->type));
+        input->is_aliased = true;
       }
       protect_inputs_of_replays(job.compiled->graph, job.history);
       job.compiled->program->run(job);

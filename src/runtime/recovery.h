@@ -12,7 +12,7 @@ namespace markstep {
 // Runs the job's program. False if it could not run to its end, as when its memory cannot be had.
 bool try_run(Job& job);
 
-// For a job that has failed, or has a spoiled input, and whose transfers have ended.
+// For a job that has failed, or has a poisoned input, and whose transfers have ended.
 // Returns the failure that the program must hear of, if any.
 FailurePtr recover(Job& job, bool has_run, Backend& backend, ProgramCache& cache);
 

@@ -1,7 +1,9 @@
 #include "runtime/trace.h"
 
 #include "runtime/collective_nodes.h"
+#include "runtime/donation.h"
 #include "runtime/torch_profile.h"
+#include "support/events.h"
 #include "support/metrics.h"
 
 namespace markstep {
@@ -38,7 +40,7 @@ Value Trace::read(StorageState& contents) {
 
 void Trace::write(StorageState& contents, Value value) {
   if (contents.pending == kNoValue) {
-    if (written_.empty()) first_written_at_ = event_time();
+    if (first_written_at_ == 0) first_written_at_ = event_time();
     contents.slot = static_cast<uint32_t>(written_.size());
     written_.push_back(&contents);
     ++pending_count_;
@@ -52,15 +54,31 @@ Value Trace::scalar(DType dtype, Element element) {
   return {graph_, graph_.add(scalar_op(static_cast<int32_t>(scalars_.size()) - 1, dtype), {})};
 }
 
+void Trace::forget_pending(StorageState& contents) {
+  if (std::exchange(contents.pending, kNoValue) == kNoValue) return;
+  written_[contents.slot] = nullptr;
+  --pending_count_;
+}
+
+// A read's results do not count: a backward pass releases them all, and must not be cut for that.
+void Trace::count_if_orphaned(const Buffer& buffer) {
+  if (buffer.trace == number_ && buffer.storages == 0 && !buffer.is_from_read)
+    orphaned_bytes_ += buffer.type.bytes();
+}
+
 void Trace::assign(StorageState& contents, BufferPtr buffer) {
-  if (std::exchange(contents.pending, kNoValue) != kNoValue) {
-    written_[contents.slot] = nullptr;
-    --pending_count_;
+  forget_pending(contents);
+  if (buffer) ++buffer->storages;
+  if (const BufferPtr old = std::exchange(contents.buffer, std::move(buffer))) {
+    --old->storages;
+    count_if_orphaned(*old);
   }
-  if (contents.buffer && contents.buffer->trace == number_) {
-    orphaned_bytes_ += contents.buffer->type.bytes();
-  }
-  contents.buffer = std::move(buffer);
+}
+
+bool Trace::is_sole_owner(const StorageState& contents) const {
+  const Buffer* buffer = contents.buffer.get();
+  return buffer != nullptr && buffer->storages == 1 && buffer->trace != number_ &&
+         buffer->is_unshared();
 }
 
 std::pair<Value, Value> Trace::start(std::shared_ptr<Transfer> transfer,
@@ -75,15 +93,21 @@ std::pair<Value, Value> Trace::start(std::shared_ptr<Transfer> transfer,
   return {token, address};
 }
 
-void Trace::mark_place() {
-  if (places_.empty()) first_marked_at_ = event_time();
-  places_.mark(graph_.node_count(), current_place());
+void Trace::mark_location() {
+  if (first_marked_at_ == 0) first_marked_at_ = event_time();
+  locations_.mark(graph_.node_count(), current_place());
+}
+
+StepMark Trace::mark() {
+  barrier_ = graph_.node_count();
+  return {step_, start_ + graph_.node_count()};
 }
 
 void Trace::begin_update() { update_ = {graph_.node_count(), std::this_thread::get_id()}; }
 
 void Trace::end_update() {
   if (update_) updates_.push_back({update_->first_node, graph_.node_count()});
+  barrier_ = graph_.node_count();
   update_.reset();
 }
 
@@ -104,16 +128,27 @@ bool Trace::is_full() const {
   return graph_.node_count() >= kMostNodes || orphaned_bytes_ >= kMostOrphanedBytes;
 }
 
-void Trace::add_to_metrics() const {
+void Trace::complete_job(Job& job, JobNumber number, const Graph& graph) {
   static Metric& time = metric("LazyTracing", Unit::kNanoseconds);
   static Metric& size = metric("TensorsGraphSize", Unit::kCount);
   static Metric& aliases = metric("InputOutputAliasCount", Unit::kCount);
   static Counter& buffers = counter("CreateDataHandles");
-  if (!written_.empty()) time.add(static_cast<double>(event_time() - first_written_at_));
-  size.add(graph_.node_count());
+  if (const int64_t start = std::exchange(first_written_at_, 0))
+    time.add(static_cast<double>(event_time() - start));
+  size.add(graph.node_count());
   aliases.add(static_cast<double>(std::ranges::count_if(
-      graph_.outputs(), [](const Output& output) { return output.replaces >= 0; })));
-  buffers.add(std::ssize(graph_.outputs()));
+      graph.outputs(), [](const Output& output) { return output.replaces >= 0; })));
+  buffers.add(std::ssize(graph.outputs()));
+  if (const int64_t start = std::exchange(first_marked_at_, 0); start != 0 && is_capturing()) {
+    add_event({.kind = "record",
+               .name = "record",
+               .detail = text("{} nodes", graph.node_count()),
+               .start = start});
+  }
+  job.number = number;
+  job.float_mode = float_mode_;
+  job.torch_profile = current_torch_profile();
+  for (const BufferPtr& output : job.outputs) output->job = number;
 }
 
 // Drops the storages that have died, and numbers the others as the graph's outputs.
@@ -122,7 +157,9 @@ void Trace::add_outputs() {
   for (StorageState* contents : written_) {
     if (contents == nullptr) continue;
     const Buffer* old = contents->buffer.get();
-    const bool is_input = old != nullptr && old->trace == number_;
+    // The prefix of a trace has its number, but not its later inputs.
+    const bool is_input =
+        old != nullptr && old->trace == number_ && old->input < graph_.value_count();
     contents->slot = static_cast<uint32_t>(graph_.outputs().size());
     graph_.add_output(
         {contents->pending, is_input ? graph_.op_of(old->input).as<Input>()->index : -1});
@@ -138,48 +175,32 @@ History Trace::take_history() {
   return history;
 }
 
-Job Trace::take_job(JobNumber number, ProgramCache& cache, Backend& backend, bool is_eager,
-                    std::optional<Submission>& observed) {
-  if (is_capturing() && !places_.empty()) {
-    add_event({.kind = "record",
-               .name = "record",
-               .detail = text("{} nodes", graph_.node_count()),
-               .start = first_marked_at_});
-  }
+Job Trace::take_job(JobNumber number, Graph& graph) {
   add_outputs();
-  add_to_metrics();
   Job job;
-  job.number = number;
-  job.is_eager = is_eager;
   job.history = take_history();
   if (abandoned_.second) job.fail(abandoned_.first, abandoned_.second);
-  job.float_mode = float_mode_;
-  job.torch_profile = current_torch_profile();
-  job.places = std::move(places_);
-  const int64_t misses = cache.misses();
-  CompileOptions options;
-  try {
-    options = backend.options();
-    job.compiled = cache.get(graph_, backend, options, is_eager, job.places);
-  } catch (...) {
-    job.compiled = std::make_shared<CompiledGraph>(CompiledGraph{graph_, options});
-    job.fail(graph_.node_count(), std::make_shared<Failure>(std::current_exception()));
-  }
-  const Program* program = job.compiled->program.get();
-  for (size_t index = 0; index < written_.size(); ++index) {
-    StorageState& contents = *written_[index];
-    const ValueId value = std::exchange(contents.pending, kNoValue);
-    auto output = std::make_shared<Buffer>(program != nullptr ? program->output_types()[index]
-                                                              : graph_.type(value));
-    output->job = number;
-    job.previous.push_back(std::exchange(contents.buffer, output));
+  // These two look at which storages hold each buffer, so they come before the storages move on.
+  job.reuse.donated_blocks = find_donated_blocks(inputs_);
+  job.donates_previous.reserve(written_.size());
+  for (const StorageState* contents : written_)
+    job.donates_previous.push_back(contents->buffer && contents->buffer->storages == 1);
+  job.outputs.reserve(written_.size());
+  job.previous.reserve(written_.size());
+  for (StorageState* contents : written_) {
+    auto output = std::make_shared<Buffer>(graph_.type(std::exchange(contents->pending, kNoValue)));
+    output->storages = 1;
+    if (contents->buffer) --contents->buffer->storages;
+    job.previous.push_back(std::exchange(contents->buffer, output));
     job.outputs.push_back(std::move(output));
   }
   job.inputs = std::move(inputs_);
   job.scalars = std::move(scalars_);
   job.transfers = std::move(transfers_);
-  if (const Observer* watcher = observer())
-    observed = describe(graph_, job, cache.misses() != misses, watcher->wants_graphs);
+  job.locations = std::move(locations_);
+  complete_job(job, number, graph_);
+  start_ += graph_.node_count();
+  std::swap(graph, graph_);
   clear();
   return job;
 }
@@ -197,9 +218,12 @@ void Trace::clear() {
   written_.clear();
   transfers_.clear();
   last_token_ = {};
-  places_ = {};
+  locations_ = {};
+  first_written_at_ = first_marked_at_ = 0;
   pending_count_ = 0;
   orphaned_bytes_ = 0;
+  deferred_nodes_ = barrier_ = 0;
+  read_costs_ = 0;
 }
 
 }  // namespace markstep

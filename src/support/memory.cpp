@@ -305,8 +305,13 @@ MemoryUse memory_use() { return blocks().use(); }
 CachedBlock::~CachedBlock() { blocks().forget(this); }
 
 Memory CachedBlock::take(int64_t bytes) {
-  return owned(blocks().take_for(this, size_class(std::max(bytes, kLeastMapped))), bytes,
-               [this](Blocks::Block block) { blocks().give_for(this, block); });
+  Memory memory = owned(blocks().take_for(this, size_class(std::max(bytes, kLeastMapped))), bytes,
+                        [this](Blocks::Block block) {
+                          blocks().give_for(this, block);
+                          is_held_ = false;
+                        });
+  is_held_ = true;
+  return memory;
 }
 
 void release_cached_memory() { blocks().empty_cache(); }

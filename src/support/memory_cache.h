@@ -1,6 +1,8 @@
 // What the allocator of `memory.h` keeps between steps, and what it does when memory runs short.
 #pragma once
 
+#include <atomic>
+
 #include "support/memory.h"
 
 namespace markstep {
@@ -16,6 +18,10 @@ class CachedBlock {
 
   // It grows to the largest size that is asked for. One holder at a time.
   Memory take(int64_t bytes);
+  bool is_held() const { return is_held_; }
+
+ private:
+  std::atomic<bool> is_held_ = false;
 };
 
 // Gives all cached blocks, and the C heap's free pages, back to the system.

@@ -165,4 +165,4 @@ def _has_failed(result: Tensor) -> bool:
         return False
     if torch.ops.markstep._is_pending(result):
         engine.submit(result.get_device())
-    return bool(torch.ops.markstep._is_spoiled(result))
+    return bool(torch.ops.markstep._is_poisoned(result))

@@ -100,6 +100,8 @@ def _record_once(
     tensors = _tensors(moved)
     # A copy keeps the first value, should the module write to an input.
     arguments = [each.clone() for each in tensors]
+    # Any read after this mark submits the copies too, which is how it is noticed below.
+    engine.mark(device.index)
     interpreter = _OnDevice(module)
     interpreter.extra_traceback = False
     rng_state = engine.rng_state(device.index)

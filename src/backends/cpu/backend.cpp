@@ -57,8 +57,9 @@ class CpuBackend final : public Backend {
 
   std::shared_ptr<const Program> compile(const Graph& graph,
                                          const CompileOptions& options) override {
-    Plan plan = kPipeline.run(graph, host_target(options.threads, options.highest_precision),
-                              PipelineOptions::from_environment());
+    Plan plan = kPipeline.run(
+        Plan{graph, host_target(options.threads, options.highest_precision), options.reuse},
+        PipelineOptions::from_environment());
     if (is_small(plan)) plan.target.threads = 1;
     return make_program(std::move(plan), workspace_);
   }

@@ -8,7 +8,7 @@
 #include "frontend/registration.h"
 #include "frontend/storage/storage.h"
 #include "ir/ops/views.h"
-#include "runtime/excerpt.h"
+#include "runtime/subgraph.h"
 #include "support/metrics.h"
 
 namespace markstep::frontend {
@@ -62,7 +62,9 @@ class Recording {
       for (const auto& [place, geometry] : arguments_.tensors) {
         if (place < stand_ins_.size()) continue;
         const StorageRef real = storage_ref(real_[place]);
-        const Value value = emit(Rematerialize{}, {read_storage(trace, real, geometry.dtype)});
+        const Value original = read_storage(trace, real, geometry.dtype);
+        // A view that changes nothing makes the parameter a value of its own.
+        const Value value = emit(Reshape{original.shape()}, {original});
         stand_ins_.push_back(new_storage(device_index_, real.bytes));
         if (real.bytes != 0) trace.write(*storage_ref(stand_ins_.back()).contents, value);
         parameters_.push_back(value.id());
@@ -88,14 +90,14 @@ class Recording {
         if (is_written_.back()) values.push_back(contents.pending);
       }
       if (trace.number() == trace_number_ && trace.transfer_count() == transfer_count_)
-        excerpt_ = Excerpt::cut(trace, parameters_, values, *keys_);
+        subgraph_ = Subgraph::extract(trace, parameters_, values, *keys_);
     });
     std::ranges::move(std::exchange(real_, {}), storages.begin());
     keys_ = nullptr;
     return results_.on(storages);
   }
 
-  bool can_replay() const { return excerpt_.has_value(); }
+  bool can_replay() const { return subgraph_.has_value(); }
 
   // Nothing if the arguments lie otherwise than the recorded ones did.
   std::optional<TensorVector> replay(at::TensorList arguments) const {
@@ -107,17 +109,17 @@ class Recording {
     if (!std::ranges::all_of(arguments, is_here) || Placement(arguments, storages) != arguments_)
       return std::nullopt;
     note_place("torch.compile");
-    std::vector<uint64_t> keys(excerpt_->key_count());
+    std::vector<uint64_t> keys(subgraph_->key_count());
     for (uint64_t& key : keys) key = next_random_key({}, device_index_);
     device_of(storages[0]).record([&](Trace& trace) {
       std::vector<Value> parameters;
       parameters.reserve(storages.size());
       for (const c10::Storage& storage : storages) {
-        const Type& type = excerpt_->parameter_type(parameters.size());
+        const Type& type = subgraph_->parameter_type(parameters.size());
         parameters.push_back(
             reshape(read_storage(trace, storage_ref(storage), type.dtype), type.shape));
       }
-      const std::vector<Value> values = excerpt_->replay(trace, parameters, keys);
+      const std::vector<Value> values = subgraph_->replay(trace, parameters, keys);
       const Value* value = values.data();
       for (size_t place = 0; place < is_written_.size(); ++place) {
         if (place == storages.size())
@@ -134,7 +136,7 @@ class Recording {
   int device_index_ = 0;
   Placement arguments_, results_;
   std::vector<bool> is_written_;  // Of each argument's storage, and then each new one.
-  std::optional<Excerpt> excerpt_;
+  std::optional<Subgraph> subgraph_;
 
   // Between `begin` and `end`.
   std::vector<c10::Storage> real_, stand_ins_;

@@ -22,26 +22,26 @@ bool is_pending(const at::Tensor& tensor) {
   return pending;
 }
 
-bool is_spoiled(const at::Tensor& tensor) {
-  return owner(tensor).is_spoiled(*storage_ref(tensor.storage()).contents);
+bool is_poisoned(const at::Tensor& tensor) {
+  return owner(tensor).is_poisoned(*storage_ref(tensor.storage()).contents);
 }
 
 // The recorded work that the tensors' storages depend on.
 std::string pending_graph(at::TensorList tensors) {
   Graph graph;
-  NodePlaces places;
+  NodeLocations locations;
   if (tensors.empty()) return to_string(graph);
   Device& device = owner(tensors[0]);
   device.record([&](Trace& trace) {
     graph = trace.graph();
-    places = trace.places();
+    locations = trace.locations();
     for (const at::Tensor& tensor : tensors) {
       MS_REQUIRE(&owner(tensor) == &device, "the tensors of one graph must be on one device");
       const ValueId pending = storage_ref(tensor.storage()).contents->pending;
       if (pending != kNoValue) graph.add_output({pending});
     }
   });
-  return to_string(without_dead_nodes(graph), places);
+  return to_string(without_dead_nodes(graph), locations);
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ std::string pending_graph(at::TensorList tensors) {
 void register_queries() {
   torch::Library& ours = own_library();
   ours.def("_is_pending", is_pending);
-  ours.def("_is_spoiled", is_spoiled);
+  ours.def("_is_poisoned", is_poisoned);
   ours.def("_pending_graph", pending_graph);
 }
 

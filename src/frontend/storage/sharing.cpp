@@ -24,7 +24,7 @@ at::Tensor share_with_device(const at::Tensor& tensor, int64_t device_index) {
 }
 
 // The tensor as it is now, on a storage that later writes do not reach. It copies and records
-// nothing: a buffer never changes while a second storage holds it.
+// nothing: a buffer is not donated while a second storage holds it.
 at::Tensor snapshot(const at::Tensor& tensor) {
   require_on_device(tensor);
   const c10::Storage& storage = tensor.storage();

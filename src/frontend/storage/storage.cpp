@@ -45,6 +45,7 @@ bool is_published(const Cell& cell) {
 
 void take_host_writes(Cell& cell, const Type& type) {
   cell.published = buffer_of(type, cell.host.data());
+  cell.published->is_aliased = true;  // `publish` compares the next value with it.
   cell.device.assign(cell.contents, cell.published);
 }
 
@@ -137,7 +138,7 @@ void download_view(Device& device, const Buffer& buffer, Geometry view, std::byt
   for (int64_t axis = 0; axis < view.sizes.rank(); ++axis) {
     if (view.strides[axis] == 0) view.sizes[axis] = 1;
   }
-  // A buffer of its own, since the original notes its place in the device's trace.
+  // A buffer of its own, since the original notes its value in the device's trace.
   StorageState whole{std::make_shared<Buffer>(buffer.type)}, part;
   whole.buffer->resident = buffer.resident;
   Trace trace;
@@ -234,7 +235,11 @@ c10::Storage fetch_storage(const c10::Storage& storage, std::span<const Geometry
     return owning_storage(std::move(sparse), bytes);
   }
   const int64_t known = buffer ? buffer->type.bytes() : 0;
-  if (buffer && known >= bytes) return owning_storage(row_major_bytes(*buffer), bytes);
+  if (buffer && known >= bytes) {
+    // The result may be the buffer's own memory, so it keeps the buffer on loan.
+    const Memory memory = row_major_bytes(*buffer);
+    return owning_storage(memory == buffer->memory ? Memory(buffer, memory.get()) : memory, bytes);
+  }
   Memory padded = allocate(bytes);
   if (buffer) std::memcpy(padded.get(), row_major_bytes(*buffer).get(), known);
   std::memset(padded.get() + known, 0, bytes - known);

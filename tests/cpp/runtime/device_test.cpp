@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <latch>
 #include <thread>
 
 #include "builder.h"
@@ -31,6 +32,7 @@ class Variable {
     update(
         [&](Trace& trace, Value x) { return x + trace.scalar(DType::kF32, Element::of(amount)); });
   }
+  BufferPtr fetch() { return device_.fetch(contents_); }
   const float* data() { return reinterpret_cast<float*>(device_.fetch(contents_)->memory.get()); }
 
  private:
@@ -86,6 +88,53 @@ TEST_F(Runtime, AFailureIsRaisedOnceAndUndoesTheRestOfItsStep) {
   device.end_step();
   EXPECT_ANY_THROW(device.wait());
   EXPECT_EQ(x.data()[0], 16);
+}
+
+TEST_F(Runtime, ABufferIsNotOverwrittenWhileItIsLent) {
+  Variable x(device, {DType::kF32, {100}}, 1);
+  const BufferPtr lent = x.fetch();
+  x.add(1);
+  EXPECT_EQ(x.data()[0], 2);
+  EXPECT_EQ(reinterpret_cast<float*>(lent->memory.get())[0], 1);
+}
+
+// The CPU back end, with one compile that lasts until the test lets it end.
+struct PausingBackend final : Backend {
+  CompileOptions options() const override { return cpu->options(); }
+  std::shared_ptr<const Program> compile(const Graph& graph,
+                                         const CompileOptions& options) override {
+    if (pauses.exchange(false)) {
+      has_paused.count_down();
+      may_resume.wait();
+    }
+    return cpu->compile(graph, options);
+  }
+  void forget_threads() override {}
+
+  std::unique_ptr<Backend> cpu = cpu::make_backend();
+  std::atomic<bool> pauses = false;
+  std::latch has_paused{1}, may_resume{1};
+};
+
+TEST(Compiling, LetsOtherThreadsRecordAndReadReadyValues) {
+  auto owned = std::make_unique<PausingBackend>();
+  PausingBackend& backend = *owned;
+  Device device(std::move(owned));
+  Variable ready(device, {DType::kF32, {3}}, 5), matrix(device, {DType::kF32, {2, 2}}, 0);
+  matrix.update([](Trace& trace, Value x) {
+    return x + reshape(cast(emit(trace.graph(), Iota{4}), DType::kF32), {2, 2});
+  });
+  device.finish();
+  // The compile gives the transposed result a layout that the next op cannot know of yet.
+  matrix.update([](Trace& /*trace*/, Value x) { return permute(-x, {1, 0}); });
+  backend.pauses = true;
+  std::jthread submitter([&] { device.submit(); });
+  backend.has_paused.wait();
+  EXPECT_EQ(ready.data()[0], 5);
+  matrix.update([](Trace& /*trace*/, Value x) { return reshape(x, {4}); });
+  backend.may_resume.count_down();
+  submitter.join();
+  EXPECT_EQ(std::vector(matrix.data(), matrix.data() + 4), (std::vector<float>{0, -2, -1, -3}));
 }
 
 TEST(ProgramCache, GrowsToHoldAllPiecesOfALargeStep) {

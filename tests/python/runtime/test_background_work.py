@@ -1,4 +1,4 @@
-"""The executor: what waits, what does not, and what a failure spoils."""
+"""The executor: what waits, what does not, and what a failure poisons."""
 
 import contextlib
 import textwrap
@@ -105,16 +105,16 @@ def test_a_bad_label_costs_no_weights_and_training_goes_on(device):
     assert not torch.equal(state()[0], before[0])
 
 
-def test_a_failure_spoils_only_what_depends_on_it(device):
+def test_a_failure_poisons_only_what_depends_on_it(device):
     table = torch.ones(3, 2).to(device)
     sound = table * 2
-    spoiled = F.embedding(torch.tensor([0, 1, 2]).to(device) + 5, table) + sound
+    poisoned = F.embedding(torch.tensor([0, 1, 2]).to(device) + 5, table) + sound
     with pytest.raises(IndexError, match="embedding: index 5"):
         torch_xla.sync(wait=True)
     assert sound.tolist() == [[2, 2]] * 3
     with pytest.raises(IndexError, match="embedding: index 5"):
-        spoiled.cpu()
-    table.add_(spoiled)
+        poisoned.cpu()
+    table.add_(poisoned)
     with pytest.raises(IndexError, match="embedding: index 5"):
         torch_xla.sync(wait=True)
     assert table.tolist() == [[1, 1]] * 3

@@ -319,7 +319,7 @@ def test_gradients_of_a_failed_step_are_not_added_to(device):
     assert_same(accumulate(device), accumulate("cpu"))
 
 
-def test_one_spoiled_gradient_keeps_every_parameter_from_moving(device):
+def test_one_poisoned_gradient_keeps_every_parameter_from_moving(device):
     model = TwoBranches(F.embedding).to(device)
     optimizer = torch.optim.Adam(model.parameters())
     before = copy.deepcopy([each.detach().cpu() for each in model.parameters()])

@@ -84,7 +84,7 @@ def test_many_failures_visit_each_value_once(device, look_up):
     total = sum(look_up(each, table).sum() for each in rows + 5)
     with pytest.raises(IndexError, match="index 5"):
         total.item()
-    assert 40 <= count("SpoiledValueVisits") <= met.metric_data("TensorsGraphSize")[1]
+    assert 40 <= count("PoisonedValueVisits") <= met.metric_data("TensorsGraphSize")[1]
 
 
 def test_a_step_larger_than_the_cache_stops_compiling(device):

@@ -90,7 +90,7 @@ class AsyncRunner:
 
     def _serve(self) -> None:
         engine.set_default_device(self._device_index)
-        engine.become_bystander()
+        engine.mark_background_thread()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._tasks)

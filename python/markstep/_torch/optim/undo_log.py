@@ -117,7 +117,7 @@ def _subtract_step_counts(optimizer: Optimizer, undone: Snapshot, later: list[Sn
     now.restore()
     for weight, state in list(optimizer.state.items()):
         tensors = filter(is_plain_device_tensor, state.values()) if isinstance(state, dict) else ()
-        if any(torch.ops.markstep._is_spoiled(tensor) for tensor in tensors):
+        if any(torch.ops.markstep._is_poisoned(tensor) for tensor in tensors):
             del optimizer.state[weight]
 
 

@@ -8,7 +8,7 @@
 
 namespace markstep::cpu {
 
-// How many kernels, from this one on, can be one sweep. At least 1.
+// How many kernels, from this one on, can run as one set of tasks. At least 1.
 size_t count_independent_loops(const Plan& plan, size_t first);
 
 EmittedKernel emit_kernels(const Plan& plan, std::span<const FusedKernel> kernels);

@@ -15,7 +15,7 @@ std::string other_scopes(const Plan& plan, std::span<const FusedKernel> kernels,
   std::vector<std::string_view> scopes;
   for (const FusedKernel& kernel : kernels) {
     kernel.for_each_node([&](NodeId node) {
-      const PlacePtr place = job.places.of(plan.graph.origin(node));
+      const PlacePtr place = job.locations.of(plan.graph.origin(node));
       if (place && place->scope != own && !place->scope.empty() &&
           std::ranges::count(scopes, place->scope) == 0) {
         scopes.push_back(place->scope);
@@ -32,7 +32,7 @@ void run_observed(const Plan& plan, std::span<const FusedKernel> kernels, const 
   const NodeId main = kernels[0].core.value_or(kernels[0].latest_node());
   const Op& op = plan.graph.op(main);
   const char* kind = op.as<AtenNode>() != nullptr ? "aten" : op.is(kWaits) ? "await" : "kernel";
-  Span span(kind, cost.name, job.places.of(plan.graph.origin(main)));
+  Span span(kind, cost.name, job.locations.of(plan.graph.origin(main)));
   if (span) {
     span->detail = other_scopes(plan, kernels, job, span->place.scope);
     span->flops = cost.flops;

@@ -18,7 +18,13 @@ class Workspace {
     return *pool;
   }
 
-  Memory take_arena(int64_t bytes) { return arena_.take(bytes); }
+  // An arena for one run of a program.
+  Memory take_arena(int64_t bytes) { return (arena_.is_held() ? spare_ : arena_).take(bytes); }
+  // An arena that holds a read's saved values until the end of the step. It is the usual one if
+  // that is free, so that steps with a read and steps without one use the same memory.
+  Memory take_lasting_arena(int64_t bytes) {
+    return arena_.is_held() ? allocate(bytes) : arena_.take(bytes);
+  }
 
   // Their scratch memory and their stacks go with them.
   void end_threads() {
@@ -30,7 +36,7 @@ class Workspace {
 
  private:
   std::unique_ptr<ThreadPool> alone_, together_;
-  CachedBlock arena_;
+  CachedBlock arena_, spare_;
 };
 
 }  // namespace markstep::cpu

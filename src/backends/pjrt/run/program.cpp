@@ -7,7 +7,7 @@
 #include "backends/pjrt/module.h"
 #include "backends/pjrt/run/host_nodes.h"
 #include "ir/ops/indexing.h"
-#include "runtime/spoiled_values.h"
+#include "runtime/failure_tracker.h"
 #include "support/events.h"
 #include "support/metrics.h"
 
@@ -44,47 +44,68 @@ struct StagedProgram final : Program {
 class StagedRun {
  public:
   StagedRun(const StagedProgram& program, Job& job)
-      : program_(program), graph_(program.graph), job_(job), values_(graph_.value_count()) {
+      : program_(program),
+        graph_(program.graph),
+        job_(job),
+        values_(graph_.value_count()),
+        failures_(graph_, job) {
     for (const ValueId value : program.inputs) {
-      const Buffer* buffer = buffer_of(value);
-      values_[value] = {buffer->memory, std::static_pointer_cast<Array>(buffer->resident)};
+      Buffer* buffer = buffer_of(value);
+      values_[value] = {buffer->memory, std::static_pointer_cast<Array>(buffer->resident), buffer};
     }
-    if (!job.is_sound()) spoiled_.emplace(graph_, job.inputs);
   }
 
   void run() {
     for (size_t index = 0; index < program_.stages.size(); ++index) {
-      MS_REQUIRE(job_.cancelled == nullptr || !*job_.cancelled, "the step was abandoned at exit");
-      if (index == program_.checked_stages && !spoiled_ && job_.on_checks_passed)
-        job_.on_checks_passed();
+      failures_.require_not_cancelled();
+      if (index == program_.checked_stages) failures_.end_checks();
       const CompiledStage& stage = program_.stages[index];
       if (stage.executable && is_of_use(stage)) run_on_device(stage);
       for (const NodeId node : stage.host_nodes) {
-        // The other replicas must not apply a step that this one undoes.
-        if (graph_.op(node).is(kStarts) && graph_.origin(node) > job_.failed_node)
-          spoiled_->spoil(graph_.result(node), job_.failure);
-        if (!cause(graph_.result(node))) attempt(node, [&] { run_on_host(node); });
+        if (failures_.should_run(node, results_of(node))) attempt(node, [&] { run_on_host(node); });
       }
       for (const ValueId value : stage.last_read) values_[value] = {};
     }
+    set_outputs();
+    failures_.poison_outputs();
+  }
+
+ private:
+  // A value may be on the host, on the device or on both.
+  struct Copies {
+    Memory memory;
+    ArrayPtr array;
+    Buffer* owner = nullptr;  // The input or the output that already has this memory.
+  };
+
+  FailurePtr cause(ValueId value) const { return failures_.cause(value); }
+
+  c10::SmallVector<ValueId, 4> results_of(NodeId node) const {
+    c10::SmallVector<ValueId, 4> results;
+    for (const ValueId result : graph_.results(node)) results.push_back(result);
+    return results;
+  }
+
+  void set_outputs() {
     for (size_t index = 0; index < job_.outputs.size(); ++index) {
       const ValueId value = graph_.outputs()[index].value;
       if (graph_.op_of(value).as<Scalar>() != nullptr) on_host(value);
       Buffer& output = *job_.outputs[index];
-      output.memory = values_[value].memory;
-      output.resident = values_[value].array;
-      output.failure = cause(value);
+      Copies& held = values_[value];
+      output.memory = held.memory;
+      output.resident = held.array;
+      // A clone shares its original's array, which then neither may donate. An original that no
+      // storage holds any more has simply passed the array on.
+      Buffer* other = std::exchange(held.owner, &output);
+      if (other != nullptr && !has_passed_on(*other, index))
+        output.is_aliased = other->is_aliased = true;
     }
   }
 
- private:
-  // A value may be on both sides.
-  struct Whereabouts {
-    Memory memory;
-    ArrayPtr array;
-  };
-
-  FailurePtr cause(ValueId value) const { return spoiled_ ? spoiled_->cause(value) : nullptr; }
+  bool has_passed_on(const Buffer& original, size_t output) const {
+    return &original == job_.previous[output].get() && job_.donates_previous[output] &&
+           original.is_unshared();
+  }
 
   bool is_of_use(const CompiledStage& stage) const {
     const auto is_sound = [&](ValueId value) { return !cause(value); };
@@ -99,7 +120,7 @@ class StagedRun {
   }
 
   const Memory& on_host(ValueId value) {
-    Whereabouts& held = values_[value];
+    Copies& held = values_[value];
     if (held.memory) return held.memory;
     const auto* scalar = graph_.op_of(value).as<Scalar>();
     if (scalar == nullptr) return held.memory = held.array->download();
@@ -109,10 +130,10 @@ class StagedRun {
   }
 
   ArrayPtr on_device(ValueId value) {
-    Whereabouts& held = values_[value];
+    Copies& held = values_[value];
     if (held.array) return held.array;
     const Type type = held_type(graph_.type(value));
-    // A program may hold a spoiled value beside sound ones, so it still needs something to read.
+    // A program may hold a poisoned value beside sound ones, so it still needs something to read.
     if (cause(value))
       return program_.accelerator.upload(type, std::vector<std::byte>(type.bytes() + 1).data());
     held.array = program_.accelerator.upload(type, held.memory.get());
@@ -140,7 +161,7 @@ class StagedRun {
     std::vector<int64_t> kept;
     std::vector<Module::Donation> donated;
     for (const Module::Donation& donation : module.donations) {
-      if (can_donate(stage, donation, arguments[donation.parameter])) {
+      if (can_donate(stage, donation)) {
         donated.push_back(donation);
       } else {
         kept.push_back(static_cast<int64_t>(donation.parameter));
@@ -166,7 +187,7 @@ class StagedRun {
       return graph_.producer(stage.exports[donation.result]) >= first_failed;
     };
     for (const Module::Donation& donation : module.donations) {
-      if (holds_old_value(donation)) spoiled_->spoil(stage.exports[donation.result], job_.failure);
+      if (holds_old_value(donation)) failures_.poison(stage.exports[donation.result], job_.failure);
     }
     for (const Module::Donation& donation : donated) {
       const ArrayPtr& result = results[donation.result];
@@ -176,20 +197,15 @@ class StagedRun {
     }
   }
 
-  // The program itself guards an old value against the checks that come before the new one. No
-  // other failure may be able to undo the write. The last references must be this run's own: to the
-  // buffer as an input and as an old value, and to the array from the buffer, `values_` and the
-  // arguments.
-  bool can_donate(const CompiledStage& stage, const Module::Donation& donation,
-                  const ArrayPtr& array) const {
+  // The program itself keeps the old value if a check before the new one fails. No other failure
+  // may be able to undo the write.
+  bool can_donate(const CompiledStage& stage, const Module::Donation& donation) const {
     const std::vector<NodeId>& checks = stage.module.checks;
     const auto next =
         std::ranges::upper_bound(checks, graph_.producer(stage.exports[donation.result]));
     const int64_t risk = std::min<int64_t>(
         stage.first_later_risk, next != checks.end() ? graph_.origin(*next) : kNoFailure);
-    const BufferPtr& old = job_.previous[donation.output];
-    return !spoiled_ && job_.history.last_writes[donation.output] <= risk && old.use_count() == 2 &&
-           old->resident == array && array.use_count() == 3;
+    return failures_.may_overwrite(donation.output, risk);
   }
 
   void move_old_value(size_t output, const ArrayPtr& array) {
@@ -208,7 +224,7 @@ class StagedRun {
       if (found[0] == rule.allowed) continue;
       first_failed = std::min(first_failed, node);
       if (const FailurePtr earlier = cause(graph_.result(node))) {
-        job_.fail(graph_.origin(node), earlier);
+        failures_.fail(results_of(node), earlier);
       } else {
         attempt(node, [&] { rule.check(found); });
       }
@@ -218,7 +234,8 @@ class StagedRun {
 
   void run_on_host(NodeId node) {
     const Op& op = graph_.op(node);
-    const Span span("kernel", is_capturing() ? op.name() : "", job_.places.of(graph_.origin(node)));
+    const Span span("kernel", is_capturing() ? op.name() : "",
+                    job_.locations.of(graph_.origin(node)));
     std::vector<std::byte*> addresses;
     for (const ValueId input : graph_.inputs(node)) addresses.push_back(on_host(input).get());
     for (const ValueId result : graph_.results(node)) {
@@ -228,23 +245,20 @@ class StagedRun {
     run_host_node(graph_, node, addresses.data(), program_.host_threads);
   }
 
-  // If `work` raises, its results are spoiled, and so is all that depends on them.
+  // If `work` raises, the node's results are poisoned.
   void attempt(NodeId node, const auto& work) {
     try {
       work();
     } catch (...) {
-      const auto failure = std::make_shared<Failure>(std::current_exception());
-      job_.fail(graph_.origin(node), failure);
-      if (!spoiled_) spoiled_.emplace(graph_, job_.inputs);
-      for (const ValueId value : graph_.results(node)) spoiled_->spoil(value, failure);
+      failures_.fail(results_of(node), std::make_shared<Failure>(std::current_exception()));
     }
   }
 
   const StagedProgram& program_;
   const Graph& graph_;
   Job& job_;
-  std::vector<Whereabouts> values_;
-  std::optional<SpoiledValues> spoiled_;  // From the first failure on.
+  std::vector<Copies> values_;
+  FailureTracker failures_;
 };
 
 void StagedProgram::run(Job& job) const { StagedRun(*this, job).run(); }

@@ -9,13 +9,13 @@
 
 namespace markstep {
 
-// Where each node of a recorded graph came from. It is no part of the graph, so it causes no
-// compile.
-class NodePlaces {
+// The source location of each node of a recorded graph. It is kept beside the graph, so that a
+// different location causes no compile.
+class NodeLocations {
  public:
   bool empty() const { return marks_.empty(); }
 
-  // For this node and those after it.
+  // Sets the location of this node and of those after it.
   void mark(NodeId first, const PlacePtr& place) {
     if (marks_.empty() || marks_.back().place != place) marks_.push_back({first, place});
   }
@@ -35,7 +35,7 @@ class NodePlaces {
   std::vector<Mark> marks_;
 };
 
-// A line for each node, with its place where that is known.
-std::string to_string(const Graph& graph, const NodePlaces& places);
+// A line for each node, with its location where that is known.
+std::string to_string(const Graph& graph, const NodeLocations& locations);
 
 }  // namespace markstep

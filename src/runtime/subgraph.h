@@ -5,13 +5,14 @@
 
 namespace markstep {
 
-class Excerpt {
+class Subgraph {
  public:
-  // What computes `results` from `parameters`. Empty if it reads any other tensor. Scalars keep
-  // their values, but for those among `keys`, which each replay draws anew.
-  static std::optional<Excerpt> cut(Trace& trace, std::span<const ValueId> parameters,
-                                    std::span<const ValueId> results,
-                                    std::span<const uint64_t> keys);
+  // The nodes that compute `results` from `parameters`. Empty if they read any other tensor.
+  // Scalars keep their values, except the random keys in `keys`, for which each replay gives new
+  // ones.
+  static std::optional<Subgraph> extract(Trace& trace, std::span<const ValueId> parameters,
+                                         std::span<const ValueId> results,
+                                         std::span<const uint64_t> keys);
 
   size_t key_count() const { return key_count_; }
   const Type& parameter_type(size_t index) const { return graph_.type(index); }
@@ -21,7 +22,7 @@ class Excerpt {
  private:
   struct Number {
     Element element;
-    size_t key;  // Its place among the keys, or their count.
+    size_t key;  // Its index among the keys, or their count if it is no key.
   };
 
   Graph graph_;  // It starts with an input for each parameter.

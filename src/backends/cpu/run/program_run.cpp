@@ -1,0 +1,211 @@
+// One run of a program: it takes the memory, runs the kernels, and keeps old values after a
+// failure.
+#include <algorithm>
+
+#include "backends/cpu/run/bound_program.h"
+#include "backends/cpu/run/kernel_events.h"
+#include "ir/print.h"
+#include "runtime/failure_tracker.h"
+#include "support/events.h"
+#include "support/metrics.h"
+
+namespace markstep::cpu {
+namespace {
+
+void drop_outputs(Job& job) {
+  for (const BufferPtr& output : job.outputs) output->memory = output->arena = nullptr;
+}
+
+class ProgramRun {
+ public:
+  // Takes all the memory that the kernels write to.
+  ProgramRun(const BoundProgram& program, Job& job)
+      : program_(program),
+        plan_(program.plan),
+        job_(job),
+        workers_(program.workspace.workers(plan_.target.threads)),
+        failures_(plan_.graph, job) {
+    const AllocationBatch batch;
+    arena_ = plan_.has_outputs_in_arena ? program.workspace.take_lasting_arena(plan_.arena_bytes)
+                                        : program.workspace.take_arena(plan_.arena_bytes);
+    bases_ = {arena_.get(), reinterpret_cast<std::byte*>(job.scalars.data()),
+              reinterpret_cast<std::byte*>(const_cast<Element*>(program.constants.data()))};
+    const bool may_overwrite = failures_.is_sound() && reserve_scratch_memory();
+    take_blocks(may_overwrite);
+    take_outputs(may_overwrite);
+    batch.require_room();
+    for (const BufferPtr& input : job.inputs) {
+      // A kernel may fuse a poisoned value with sound ones, so it still needs something to read.
+      bases_.push_back(input->failure ? temporary(input->type.bytes()) : input->memory.get());
+    }
+  }
+
+  void run_kernels() {
+    size_t index = 0;
+    try {
+      for (; index < program_.kernels.size(); ++index) {
+        failures_.require_not_cancelled();
+        if (index == program_.checked_kernels) failures_.end_checks();
+        attempt(index);
+      }
+    } catch (...) {
+      if (failures_.is_sound()) stop_overwriting(index);
+      drop_outputs(job_);
+      throw;
+    }
+    workers_.rest();
+    failures_.poison_outputs();
+  }
+
+ private:
+  std::byte* temporary(int64_t bytes) { return temporaries_.emplace_back(allocate(bytes)).get(); }
+
+  void take_blocks(bool may_overwrite) {
+    static Counter& reused = counter("DonatedBlockBytes");
+    for (size_t index = 0; index < plan_.block_offsets.size(); ++index) {
+      const DonatedBlock& block = plan_.reuse.donated_blocks[index];
+      const auto is_unshared = [&](DonatedBlock::Input input) {
+        return job_.inputs[input.index]->is_unshared();
+      };
+      is_block_donated_.push_back(may_overwrite && std::ranges::all_of(block.inputs, is_unshared));
+      if (!is_block_donated_.back()) {
+        bases_.push_back(temporary(block.bytes));
+        continue;
+      }
+      const auto [input, offset] = block.inputs[0];
+      bases_.push_back(job_.inputs[input]->memory.get() - offset);
+      reused.add(block.bytes);
+    }
+  }
+
+  void take_outputs(bool may_overwrite) {
+    static Counter& donations = counter("DonatedBuffers");
+    int64_t donated = 0;
+    for (size_t index = 0; index < job_.outputs.size(); ++index) {
+      Buffer& output = *job_.outputs[index];
+      const Allocation allocation =
+          plan_.allocations[plan_.root(plan_.graph.outputs()[index].value)];
+      if (allocation.kind == Allocation::Kind::kArena) {
+        output.memory = Memory(arena_, arena_.get() + allocation.at);
+        output.arena = arena_;
+        output.arena_bytes = plan_.arena_bytes;
+      } else if (may_overwrite && plan_.donated[index] &&
+                 failures_.may_overwrite(index, program_.first_open_risks[index])) {
+        output.memory = job_.previous[index]->memory;
+        ++donated;
+      } else {
+        output.memory = allocate(output.type.bytes());
+      }
+      bases_.push_back(output.memory.get());
+    }
+    donations.add(donated);
+  }
+
+  void attempt(size_t index) {
+    const BoundKernel& kernel = program_.kernels[index];
+    try {
+      if (!failures_.is_sound()) {
+        if (!failures_.should_run(kernel.fused[0].earliest_node(), kernel.writes)) return;
+        for (const ValueId value : kernel.writes) replace_spared_memory(value);
+      }
+      run_kernel(kernel);
+    } catch (...) {
+      const auto failure = std::make_shared<Failure>(std::current_exception());
+      if (failures_.is_sound()) stop_overwriting(index);
+      failures_.fail(kernel.writes, failure);
+    }
+  }
+
+  // Notes the inputs that the kernels up to this one have overwritten, and spares the rest.
+  void stop_overwriting(size_t last_kernel) {
+    for (size_t index = 0; index < job_.outputs.size(); ++index) {
+      Buffer& output = *job_.outputs[index];
+      const BufferPtr& old = job_.previous[index];
+      if (!old || old->memory != output.memory || output.type.bytes() == 0) continue;
+      if (program_.first_writes[index] <= last_kernel) {
+        job_.overwritten.push_back(index);
+      } else {
+        output.memory = nullptr;
+      }
+    }
+    if (last_kernel < program_.checked_kernels) return;
+    // The donated blocks already hold temporaries, so recovery must not read their inputs.
+    for (size_t index = 0; index < is_block_donated_.size(); ++index) {
+      if (!is_block_donated_[index]) continue;
+      is_block_donated_[index] = false;
+      for (const DonatedBlock::Input input : plan_.reuse.donated_blocks[index].inputs)
+        job_.lost_inputs.push_back(input.index);
+    }
+  }
+
+  // After a failure, a value that would have overwritten a spared input gets new memory.
+  void replace_spared_memory(ValueId value) {
+    const Allocation allocation = plan_.allocations[value];
+    const size_t base = program_.locate_written(value).base;
+    if (allocation.kind == Allocation::Kind::kOutput) {
+      Buffer& output = *job_.outputs[allocation.at];
+      if (!output.memory) bases_[base] = (output.memory = allocate(output.type.bytes())).get();
+    } else if (allocation.at < 0) {
+      const size_t block = base - BoundProgram::kFirstBlock;
+      if (is_block_donated_[block])
+        bases_[base] = temporary(plan_.reuse.donated_blocks[block].bytes);
+      is_block_donated_[block] = false;
+    }
+  }
+
+  void run_kernel(const BoundKernel& kernel) {
+    const auto address = [&](Location location) { return bases_[location.base] + location.offset; };
+    addresses_.clear();
+    for (const Binding& binding : kernel.operands) {
+      std::byte* start = address(binding.start);
+      for (const auto& [count, bytes] : binding.shifts)
+        start += *as<int64_t>(address(count)) * bytes;
+      addresses_.push_back(start);
+    }
+    const auto run = [&] { kernel.run(addresses_.data(), workers_); };
+    if (!program_.is_timed && !is_capturing() && !job_.torch_profile) return run();
+    if (!kernel.cost) kernel.cost = cost_of(plan_, kernel.fused);
+    std::optional<KernelTimer> timer;
+    if (program_.is_timed) timer.emplace(*kernel.cost);
+    const int64_t held = memory_use().used - plan_.arena_bytes;
+    run_observed(plan_, kernel.fused, *kernel.cost, job_, held, run);
+  }
+
+  const BoundProgram& program_;
+  const Plan& plan_;
+  Job& job_;
+  ThreadPool& workers_;
+  FailureTracker failures_;
+  std::vector<std::byte*> bases_, addresses_;
+  Memory arena_;
+  std::vector<Memory> temporaries_;
+  std::vector<bool> is_block_donated_;  // Whether each block's base is still its inputs' memory.
+};
+
+}  // namespace
+
+void BoundProgram::run(Job& job) const {
+  std::optional<ProgramRun> run;
+  // Untouched blocks must not stay in the cache, where they would pass for memory that we have.
+  const auto give_all_back = [&] {
+    drop_outputs(job);
+    workspace.end_threads();
+    release_cached_memory();
+  };
+  try {
+    try {
+      run.emplace(*this, job);
+    } catch (const std::exception&) {
+      give_all_back();  // The allocator cannot reach the threads' scratch memory by itself.
+      run.emplace(*this, job);
+    }
+  } catch (...) {
+    give_all_back();
+    if (largest == kNoValue) throw;
+    rethrow_with(text("for a step whose largest value is {}",
+                      print_node(plan.graph, plan.graph.producer(largest))));
+  }
+  run->run_kernels();
+}
+
+}  // namespace markstep::cpu
