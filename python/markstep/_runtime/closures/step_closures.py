@@ -1,4 +1,4 @@
-"""Calls put off until a step's end, when reading a tensor no longer cuts the graph in two.
+"""Puts calls off until a step's end, so that their reads do not stall the step's recording.
 
 The queues belong to devices and not to threads, because a closure may be added from a backward
 hook, which runs on a thread that never ends a step.
