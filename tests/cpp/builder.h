@@ -24,20 +24,23 @@ class Builder {
 
   // The plan after the named pass, verified after each.
   Plan compile(std::string_view last_pass = "memory", const std::string& skipped = "") const {
-    return cpu::pipeline().run(graph, cpu::host_target(threads),
+    Target target = cpu::host_target(threads);
+    target.features = features;
+    return cpu::pipeline().run(graph, target,
                                {.skip = skipped, .verify = true, .last_pass = last_pass});
   }
 
   Graph graph;
   int threads = 1;
+  Target::Features features;  // Made up, so that a plan does not depend on the host.
 
  private:
   int32_t inputs_ = 0;
 };
 
-inline Value convolve(Value image, Value filter) {
+inline Value convolve(Value input, Value filter) {
   const Window window{filter.shape()[2], 1, filter.shape()[2] / 2};
-  return emit(Convolution{{window, window}}, {image, filter});
+  return emit(Convolution{{Windows{window, window}}}, {input, filter});
 }
 
 }  // namespace markstep::test

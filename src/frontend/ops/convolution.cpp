@@ -1,14 +1,28 @@
 #include "ir/ops/convolution.h"
 
+#include <c10/core/MemoryFormat.h>
+
 #include "frontend/lowering/lowering.h"
+#include "frontend/ops/window_options.h"
+#include "ir/ops/movement.h"
 #include "ir/ops/reductions.h"
-#include "ir/ops/views.h"
+#include "runtime/host.h"
 
 namespace markstep::frontend {
 namespace {
 
-// A convolution over one or two axes, plain or transposed. One axis is an image one pixel wide.
-class Layer {
+// Eager convolves over one axis by giving each operand a height of 1, and takes that image's
+// format.
+bool is_channels_last_row(const Tensor& x) {
+  const Dims &sizes = x.shape(), &strides = x.strides();
+  return c10::is_channels_last_strides_2d(
+      c10::IntArrayRef{sizes[0], sizes[1], 1, sizes[2]},
+      c10::IntArrayRef{strides[0], strides[1], sizes[2] * strides[2], strides[2]});
+}
+
+// A convolution over one to three axes, plain or transposed. A transposed one is the input gradient
+// of a plain one, whose input has the shape of its output.
+class ConvolutionLayer {
  public:
   struct Options {
     const Dims &stride, &padding, &dilation;
@@ -17,114 +31,168 @@ class Layer {
     int64_t groups;
   };
 
-  static std::optional<Layer> of(const Floats& input, const Floats& filter,
-                                 const Options& options) {
-    const int64_t axes = input.rank() - 2;
-    if ((axes != 1 && axes != 2) || filter.rank() != input.rank() || options.groups <= 0 ||
-        (axes == 1 && !filter.is_contiguous())) {
+  static std::optional<ConvolutionLayer> of(const Tensor& input, const Tensor& filter,
+                                            const Options& options) {
+    const int64_t axes = input.rank() - kFirstSpatialAxis;
+    if (axes < 1 || axes > 3 || filter.rank() != input.rank() || filter.dtype() != input.dtype() ||
+        options.groups <= 0 || options.groups > filter.shape()[0]) {
       return std::nullopt;
     }
-    Layer layer;
-    layer.rank_ = input.rank();
-    layer.is_transposed_ = options.is_transposed;
-    layer.is_channels_last_ =
-        axes == 2 && (input.suggests_channels_last() || filter.suggests_channels_last());
-    layer.how_.groups = options.groups;
-    const Dims in = as_image(input.shape()), weights = as_image(filter.shape());
-    Dims grown{in[0], weights[1] * options.groups, 1, 1};
-    for (int64_t axis = 0; axis < axes; ++axis) {
-      const auto option = [&](const Dims& list) { return option_along(list, axis, axes); };
-      Window& window = axis == 0 ? layer.how_.rows : layer.how_.columns;
-      window = {weights[2 + axis], option(options.stride), option(options.padding),
-                option(options.dilation)};
-      const int64_t extra = option(options.output_padding);
-      if (window.stride <= 0 || window.padding < 0 || window.dilation <= 0 || extra < 0)
-        return std::nullopt;
-      grown[2 + axis] =
-          (in[2 + axis] - 1) * window.stride - 2 * window.padding + window.span() + extra;
-    }
-    if (!layer.how_.accepts(options.is_transposed ? grown : in, weights)) return std::nullopt;
-    if (options.is_transposed &&
-        (grown[2] <= 0 || grown[3] <= 0 || layer.how_.result(grown, weights) != in)) {
-      return std::nullopt;
-    }
-    layer.input_ = in;
-    layer.output_ = options.is_transposed ? grown : layer.how_.result(in, weights);
+    auto windows = windows_of(axes, spatial_sizes(filter.shape()), options.stride, options.padding,
+                              options.dilation);
+    if (!windows) return std::nullopt;
+    ConvolutionLayer layer(input, filter, {*std::move(windows), options.groups},
+                           options.is_transposed);
+    if (!layer.find_output_shape(options.output_padding)) return std::nullopt;
     return layer;
   }
 
-  int64_t channels() const { return output_[1]; }
-  bool gives(const Floats& output) const {
-    return output.rank() == rank_ && as_image(output.shape()) == output_;
+  const Dims& output_shape() const { return output_; }
+
+  // ATen has several CPU kernels for each direction, and they differ in which integers they take.
+  bool has_forward_kernel() const {
+    const DType dtype = input_.dtype();
+    return is_floating(dtype) || dtype == DType::kI64 ||
+           (is_integer(dtype) && !is_wide_unsigned(dtype) && !is_transposed_ && !is_dilated());
+  }
+  bool has_backward_kernel() const {
+    return is_floating(input_.dtype()) ||
+           (input_.dtype() == DType::kI64 && !is_transposed_ && is_dilated());
   }
 
-  Value forward(const Floats& input, const Floats& filter) const {
-    return carry(image(input), image(filter), is_transposed_, output_);
-  }
-  // Those wanted of the input's gradient and the filter's. Where both are, their nodes are adjacent
-  // and share operands, so that a back end can find the pair.
-  std::pair<Result, Result> gradients(const Floats& gradient, const Floats& input,
-                                      const Floats& filter, const Dims& wanted) const {
-    const Value grad = image(gradient), weights = image(filter), x = image(input);
-    const Value to_filter = wanted[1] == 0
-                                ? Value()
-                                : emit(ConvolutionFilterGrad{how_},
-                                       {is_transposed_ ? x : grad, is_transposed_ ? grad : x});
-    const Value to_input = wanted[0] == 0 ? Value() : carry(grad, weights, !is_transposed_, input_);
-    return {to_input ? result(to_input) : Result{}, to_filter ? result(to_filter) : Result{}};
+  Result forward(const std::optional<Tensor>& bias) const {
+    Values operands{input_value(), filter_.value()};
+    if (bias) operands.push_back(bias->value());
+    Graph& graph = operands[0].graph();
+    return result(is_transposed_ ? emit(graph, ConvolutionInputGrad{how_, output_}, operands)
+                                 : emit(graph, Convolution{how_}, operands));
   }
 
-  Result result(Value image) const {
-    return in_format(reshape(image, Dims(image.shape().begin(), image.shape().begin() + rank_)),
-                     is_channels_last_);
+  Result input_grad(Value gradient) const {
+    const Value filter = filter_.value();
+    if (!is_transposed_)
+      return result(emit(ConvolutionInputGrad{how_, input_.shape()}, {gradient, filter}));
+    Value whole = emit(Convolution{how_}, {gradient, filter});
+    for (int64_t axis = kFirstSpatialAxis; axis < input_.rank(); ++axis)
+      whole = narrow(whole, axis, 0, input_.shape()[axis]);
+    return result(whole);
+  }
+
+  Result filter_grad(Value gradient) const {
+    const Value x = input_value();
+    return result(emit(ConvolutionFilterGrad{how_},
+                       {is_transposed_ ? x : gradient, is_transposed_ ? gradient : x}));
   }
 
  private:
-  static Dims as_image(Dims shape) {
-    shape.resize(4, 1);
-    return shape;
-  }
-  static Value image(const Floats& tensor) {
-    return reshape(tensor.value(), as_image(tensor.shape()));
+  ConvolutionLayer(const Tensor& input, const Tensor& filter, ConvolutionParams how,
+                   bool is_transposed)
+      : input_(input), filter_(filter), how_(std::move(how)), is_transposed_(is_transposed) {}
+
+  // False if the shapes do not suit each other.
+  bool find_output_shape(const Dims& output_padding) {
+    const Dims &input = input_.shape(), &filter = filter_.shape();
+    output_ = {input[0], filter[1] * how_.groups};
+    for (int64_t axis = 0; axis < how_.windows.rank(); ++axis) {
+      const Window& window = how_.windows[axis];
+      const int64_t extra = option_along(output_padding, axis, how_.windows.rank());
+      if (extra < 0) return false;
+      if (!is_transposed_) continue;
+      if (extra >= std::max(window.stride, window.dilation)) return false;
+      has_extra_stops_ |= extra >= window.stride;
+      output_.push_back(shortest_input(window, input[kFirstSpatialAxis + axis]) + extra);
+      if (output_.back() <= 0) return false;
+    }
+    if (is_transposed_) return input[1] == filter[0] && how_.accepts(output_, filter);
+    if (!how_.accepts(input, filter)) return false;
+    output_ = how_.output_shape(input, filter);
+    return true;
   }
 
-  Value carry(Value x, Value filter, bool is_backwards, const Dims& shape) const {
-    return is_backwards ? emit(ConvolutionInputGrad{how_, shape}, {x, filter})
-                        : emit(Convolution{how_}, {x, filter});
+  // An output padding of a stride or more makes room for windows that the input has no element for.
+  Value input_value() const {
+    const Value x = input_.value();
+    if (!has_extra_stops_) return x;
+    Dims after = how_.output_shape(output_, filter_.shape());
+    for (int64_t axis = 0; axis < x.rank(); ++axis) after[axis] -= x.shape()[axis];
+    return pad(x, constant_like(x, 0), Dims(x.rank(), 0), after);
   }
 
+  bool is_dilated() const { return product(how_.windows.each(&Window::dilation)) != 1; }
+
+  // ATen's own rule, by which it leaves small convolutions to its plain kernels.
+  bool eager_uses_onednn() const {
+    constexpr int64_t kMostPlainElements = 20480;
+    const Dims &input = input_.shape(), &filter = filter_.shape();
+    const int64_t height = filter.end()[-2], width = filter.back();
+    return opmath_dtype(input_.dtype()) == DType::kF32 && !has_extra_stops_ &&
+           (product(how_.windows.each(&Window::stride)) != 1 || is_dilated() || input[0] >= 16 ||
+            height * width != 1 || host_threads() > 1) &&
+           (how_.groups > 1 || std::min(height, width) > 3 || input[0] > 1 ||
+            product(std::span(input).first(4)) > kMostPlainElements);
+  }
+
+  // Whether eager's results are channels-last.
+  bool is_channels_last() const {
+    // Over one axis, eager copies an input that is not contiguous.
+    if (input_.rank() == 3)
+      return is_channels_last_row(filter_) ||
+             (input_.is_contiguous() && is_channels_last_row(input_));
+    return (input_.suggests_channels_last() || filter_.suggests_channels_last()) &&
+           (input_.rank() == 4 || eager_uses_onednn());
+  }
+
+  Result result(Value value) const { return in_format(value, is_channels_last()); }
+
+  const Tensor &input_, &filter_;
   ConvolutionParams how_;
-  Dims input_, output_;
-  int64_t rank_ = 4;
-  bool is_transposed_ = false, is_channels_last_ = false;
+  Dims output_;
+  bool is_transposed_, has_extra_stops_ = false;
 };
 
-Outcome convolution(Call& /*call*/, const Floats& input, const Floats& filter,
-                    const std::optional<Floats>& bias, const Dims& stride, const Dims& padding,
+Outcome convolution(Call& /*call*/, const Tensor& input, const Tensor& filter,
+                    const std::optional<Tensor>& bias, const Dims& stride, const Dims& padding,
                     const Dims& dilation, bool is_transposed, const Dims& output_padding,
                     int64_t groups) {
-  const auto layer =
-      Layer::of(input, filter, {stride, padding, dilation, is_transposed, output_padding, groups});
-  if (!layer || (bias && bias->shape() != Dims{layer->channels()})) return kDecline;
-  const Value output = layer->forward(input, filter);
-  return give(
-      layer->result(bias ? output + reshape(bias->value(), {layer->channels(), 1, 1}) : output));
+  const auto layer = ConvolutionLayer::of(
+      input, filter, {stride, padding, dilation, is_transposed, output_padding, groups});
+  if (!layer || !layer->has_forward_kernel()) return kDecline;
+  if (bias && (bias->dtype() != input.dtype() || bias->shape() != Dims{layer->output_shape()[1]}))
+    return kDecline;
+  return give(layer->forward(bias));
 }
 
-Outcome convolution_backward(Call& /*call*/, const Floats& gradient, const Floats& input,
-                             const Floats& filter, Unused /*bias_sizes*/, const Dims& stride,
+Result convolution_bias_grad(Value gradient) {
+  Dims axes = identity_order(gradient.rank());
+  axes.erase(axes.begin() + 1);
+  return contiguous(reshape(sum(gradient, axes), {gradient.shape()[1]}));
+}
+
+Outcome convolution_backward(Call& call, const AnyTensor& gradient, const AnyTensor& input,
+                             const Tensor& filter, Unused /*bias_sizes*/, const Dims& stride,
                              const Dims& padding, const Dims& dilation, bool is_transposed,
                              const Dims& output_padding, int64_t groups, const Dims& wanted) {
-  const auto layer =
-      Layer::of(input, filter, {stride, padding, dilation, is_transposed, output_padding, groups});
-  if (!layer || !layer->gives(gradient)) return kDecline;
-  Result to_bias;
-  if (wanted[2] != 0) {
-    Dims axes = identity_order(gradient.rank());
-    axes.erase(axes.begin() + 1);
-    to_bias = contiguous(reshape(sum(gradient.value(), axes), {layer->channels()}));
+  const auto layer = ConvolutionLayer::of(
+      input, filter, {stride, padding, dilation, is_transposed, output_padding, groups});
+  if (!layer || !layer->has_backward_kernel() || gradient.dtype() != input.dtype() ||
+      gradient.shape() != layer->output_shape() || product(spatial_sizes(input.shape())) == 0 ||
+      (!is_transposed && std::ranges::max(output_padding) != 0)) {
+    return kDecline;
   }
-  const auto [to_input, to_filter] = layer->gradients(gradient, input, filter, wanted);
+  Result to_input, to_filter, to_bias;
+  if (input.is_empty()) {
+    const auto zeros = [&](const Dims& shape) {
+      return broadcast(constant(call.graph(), input.dtype(), 0), shape);
+    };
+    if (wanted[0] != 0) to_input = {zeros(input.shape()), input.strides()};
+    if (wanted[1] != 0) to_filter = {zeros(filter.shape()), filter.preserved_strides()};
+    if (wanted[2] != 0) to_bias = contiguous(zeros({gradient.shape()[1]}));
+  } else {
+    const Value from_output = gradient.value();
+    if (wanted[2] != 0) to_bias = convolution_bias_grad(from_output);
+    if (wanted[1] != 0) to_filter = layer->filter_grad(from_output);
+    if (wanted[0] != 0) to_input = layer->input_grad(from_output);
+  }
   return give(to_input, to_filter, to_bias);
 }
 

@@ -1,112 +1,162 @@
+// Pools over two and three axes. ATen runs those over one axis as pools over two.
 #include "ir/ops/pooling.h"
 
 #include "frontend/lowering/lowering.h"
+#include "frontend/ops/window_options.h"
+#include "ir/composites/average_pool.h"
 #include "ir/ops/elementwise.h"
-#include "ir/ops/views.h"
 
 namespace markstep::frontend {
 namespace {
 
 struct Pool {
-  Window rows, columns;
-  int64_t height, width;  // Of the pooled image.
+  Batch batch;
+  Windows windows;
+  Dims input_sizes, output_sizes;  // Along the spatial axes.
 
-  static std::optional<Pool> of(const Floats& image, const Dims& size, const Dims& stride,
-                                const Dims& padding, const Dims& dilation, bool rounds_up) {
-    if (image.rank() != 4 || image.shape()[2] * image.shape()[3] > INT32_MAX) return std::nullopt;
-    Pool pool{};
-    for (int64_t axis = 0; axis < 2; ++axis) {
-      const auto option = [&](const Dims& list) { return option_along(list, axis, 2); };
-      const Window window{option(size), option(stride.empty() ? size : stride), option(padding),
-                          option(dilation)};
-      if (window.size <= 0 || window.stride <= 0 || window.dilation <= 0 || window.padding < 0 ||
-          window.padding > window.size / 2 ||
-          std::max({window.size, window.stride, window.dilation}) > INT32_MAX) {
-        return std::nullopt;
-      }
-      const int64_t length = image.shape()[2 + axis];
+  static std::optional<Pool> of(int64_t axes, const Tensor& input, const Dims& size,
+                                const Dims& stride, const Dims& padding, const Dims& dilation,
+                                bool rounds_up) {
+    const auto batch = Batch::of(input, kFirstSpatialAxis + axes);
+    auto windows = windows_of(axes, size, stride.empty() ? size : stride, padding, dilation);
+    if (!batch || !windows) return std::nullopt;
+    Pool pool{*batch, *std::move(windows), spatial_sizes(batch->shape(input)), {}};
+    if (product(pool.input_sizes) > INT32_MAX) return std::nullopt;
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      const Window& window = pool.windows[axis];
+      const int64_t length = pool.input_sizes[axis];
       int64_t stops = window.stops(length + (rounds_up ? window.stride - 1 : 0));
       // The last window must start before the far padding.
       if (rounds_up && window.position(stops - 1, 0) >= length) --stops;
-      if (stops <= 0) return std::nullopt;
-      (axis == 0 ? pool.rows : pool.columns) = window;
-      (axis == 0 ? pool.height : pool.width) = stops;
+      if (stops <= 0 || window.padding > window.size / 2) return std::nullopt;
+      pool.output_sizes.push_back(stops);
     }
     return pool;
   }
 
-  bool gives(const Tensor& pooled, const Floats& image) const {
-    return pooled.shape() == Dims{image.shape()[0], image.shape()[1], height, width};
+  bool gives(const Tensor& output, const Tensor& input) const {
+    return batch.shape(output) == with_spatial_sizes(batch.shape(input), output_sizes);
   }
 
-  // What each window's sum is divided by.
-  Value divisor(Call& call, const Floats& image, bool counts_padding,
-                std::optional<int64_t> given) const {
-    const int64_t tall = image.shape()[2] + (counts_padding ? 2 * rows.padding : 0);
-    const int64_t wide = image.shape()[3] + (counts_padding ? 2 * columns.padding : 0);
-    SumPool count{rows, columns, height, width};
-    if (counts_padding) count.rows.padding = count.columns.padding = 0;
-    const auto is_whole = [](const Window& window, int64_t stops, int64_t length) {
-      return window.padding == 0 && window.stops(length) == stops;
-    };
-    if (given || (is_whole(count.rows, height, tall) && is_whole(count.columns, width, wide))) {
-      return constant(call.graph(), DType::kF32,
-                      static_cast<double>(given.value_or(rows.size * columns.size)));
-    }
-    return emit(count, {broadcast(constant(call.graph(), DType::kF32, 1), {1, 1, tall, wide})});
+  // Eager refuses a single volume whose strides are those of a batch of channels-last images.
+  bool can_find_maxima(const Tensor& input) const {
+    return !batch.is_one_sample() || !input.suggests_channels_last();
+  }
+
+  // Whether eager's results are channels-last.
+  bool maxima_are_channels_last(const Tensor& input) const {
+    if (!batch.is_one_sample()) return input.suggests_channels_last();
+    return input.rank() == 4 && !input.is_contiguous() &&
+           same_strides(input.shape(), input.strides(), dense_strides(input.shape(), {1, 2, 3, 0}));
+  }
+
+  // Eager takes fewer dtypes over three axes, and there no window may be longer than the input.
+  bool can_average(DType dtype, std::optional<int64_t> divisor) const {
+    if (divisor == 0 || (!is_floating(dtype) && dtype != DType::kI64)) return false;
+    return windows.rank() == 2 ||
+           (!is_16_bit_float(dtype) &&
+            std::ranges::equal(windows, input_sizes, std::less_equal<>(), &Window::size));
   }
 };
 
-Outcome max_pool(Call& /*call*/, const Floats& image, const Dims& size, const Dims& stride,
+bool averages_are_channels_last(int64_t axes, const Tensor& input) {
+  return axes == 2 && input.suggests_channels_last();
+}
+
+template <int64_t kAxes>
+Outcome max_pool(Call& /*call*/, const Tensor& input, const Dims& size, const Dims& stride,
                  const Dims& padding, const Dims& dilation, bool rounds_up) {
-  const auto pool = Pool::of(image, size, stride, padding, dilation, rounds_up);
-  if (!pool) return kDecline;
-  const Value maxima =
-      emit(MaxPool{pool->rows, pool->columns, pool->height, pool->width}, {image.value()});
-  const bool channels_last = image.suggests_channels_last();
-  return give(in_format(maxima, channels_last),
-              in_format(cast(maxima.next(), DType::kI64), channels_last));
+  const auto pool = Pool::of(kAxes, input, size, stride, padding, dilation, rounds_up);
+  const DType dtype = input.dtype();
+  if (!pool || !pool->can_find_maxima(input) || !(is_floating(dtype) || is_integer(dtype)) ||
+      is_wide_unsigned(dtype)) {
+    return kDecline;
+  }
+  const Value maxima = emit(MaxPool{pool->windows, pool->output_sizes}, {pool->batch.value(input)});
+  const bool channels_last = pool->maxima_are_channels_last(input);
+  return give(pool->batch.result(maxima, channels_last),
+              pool->batch.result(cast(maxima.next(), DType::kI64), channels_last));
 }
 
-Outcome max_pool_backward(Call& /*call*/, const Floats& gradient, const Floats& image,
+template <int64_t kAxes>
+Outcome max_pool_backward(Call& /*call*/, const Tensor& gradient, const Tensor& input,
                           const Dims& size, const Dims& stride, const Dims& padding,
-                          const Dims& dilation, bool rounds_up, const Indices& places) {
-  const auto pool = Pool::of(image, size, stride, padding, dilation, rounds_up);
-  if (!pool || !pool->gives(gradient, image) || !pool->gives(places, image)) return kDecline;
-  const Value grad = emit(MaxPoolGrad{pool->rows, image.shape()[2], image.shape()[3]},
-                          {gradient.value(), cast(places.value(), DType::kI32)});
-  return give(in_format(grad, image.suggests_channels_last()));
+                          const Dims& dilation, bool rounds_up, const Indices& indices) {
+  const auto pool = Pool::of(kAxes, input, size, stride, padding, dilation, rounds_up);
+  if (!pool || !pool->can_find_maxima(input) || !is_floating(input.dtype()) ||
+      gradient.dtype() != input.dtype() || !pool->gives(gradient, input) ||
+      !pool->gives(indices, input)) {
+    return kDecline;
+  }
+  const Batch& batch = pool->batch;
+  const Value grad = emit(MaxPoolGrad{pool->windows, pool->input_sizes},
+                          {batch.value(gradient), cast(batch.value(indices), DType::kI32)});
+  return give(batch.result(grad, pool->maxima_are_channels_last(input)));
 }
 
-Outcome average_pool(Call& call, const Floats& image, const Dims& size, const Dims& stride,
+template <int64_t kAxes>
+Outcome average_pool(Call& /*call*/, const Tensor& input, const Dims& size, const Dims& stride,
                      const Dims& padding, bool rounds_up, bool counts_padding,
                      std::optional<int64_t> divisor) {
-  const auto pool = Pool::of(image, size, stride, padding, {1}, rounds_up);
-  if (!pool || divisor == 0) return kDecline;
-  const Value sums =
-      emit(SumPool{pool->rows, pool->columns, pool->height, pool->width}, {image.value()});
-  return give(in_format(sums / pool->divisor(call, image, counts_padding, divisor),
-                        image.suggests_channels_last()));
+  const auto pool = Pool::of(kAxes, input, size, stride, padding, {1}, rounds_up);
+  if (!pool || !pool->can_average(input.dtype(), divisor)) return kDecline;
+  const AveragePool op{pool->windows, pool->output_sizes, counts_padding, divisor.value_or(0)};
+  return give(pool->batch.result(emit(op, {pool->batch.value(input)}),
+                                 averages_are_channels_last(kAxes, input)));
 }
 
-Outcome average_pool_backward(Call& call, const Floats& gradient, const Floats& image,
+template <int64_t kAxes>
+Outcome average_pool_backward(Call& /*call*/, const Tensor& gradient, const Tensor& input,
                               const Dims& size, const Dims& stride, const Dims& padding,
                               bool rounds_up, bool counts_padding, std::optional<int64_t> divisor) {
-  const auto pool = Pool::of(image, size, stride, padding, {1}, rounds_up);
-  if (!pool || divisor == 0 || !pool->gives(gradient, image)) return kDecline;
-  const Value shares = gradient.value() / pool->divisor(call, image, counts_padding, divisor);
-  const Value grad =
-      emit(SumPoolGrad{pool->rows, pool->columns, image.shape()[2], image.shape()[3]}, {shares});
-  return give(in_format(grad, image.suggests_channels_last()));
+  const auto pool = Pool::of(kAxes, input, size, stride, padding, {1}, rounds_up);
+  if (!pool || !pool->can_average(input.dtype(), divisor) || gradient.dtype() != input.dtype() ||
+      !pool->gives(gradient, input)) {
+    return kDecline;
+  }
+  const AveragePoolGrad op{pool->windows, pool->input_sizes, counts_padding, divisor.value_or(0)};
+  return give(pool->batch.result(emit(op, {pool->batch.value(gradient)}),
+                                 averages_are_channels_last(kAxes, input)));
+}
+
+template <int64_t kAxes>
+Outcome adaptive_pool(Call& /*call*/, const Tensor& input, const Dims& sizes) {
+  const auto batch = Batch::of(input, kFirstSpatialAxis + kAxes);
+  if (!batch || !is_floating(input.dtype()) || sizes.rank() != kAxes ||
+      std::ranges::min(sizes) <= 0)
+    return kDecline;
+  return give(batch->result(emit(AdaptivePool{sizes}, {batch->value(input)}),
+                            averages_are_channels_last(kAxes, input)));
+}
+
+template <int64_t kAxes>
+Outcome adaptive_pool_backward(Call& /*call*/, const Tensor& gradient, const Tensor& input) {
+  const auto batch = Batch::of(input, kFirstSpatialAxis + kAxes);
+  if (!batch || !is_floating(input.dtype()) || gradient.dtype() != input.dtype() ||
+      gradient.rank() != input.rank()) {
+    return kDecline;
+  }
+  const Dims whole = batch->shape(input), sizes = spatial_sizes(whole);
+  if (with_spatial_sizes(batch->shape(gradient), sizes) != whole) return kDecline;
+  return give(batch->result(emit(AdaptivePoolGrad{sizes}, {batch->value(gradient)}),
+                            averages_are_channels_last(kAxes, input)));
+}
+
+template <int64_t kAxes>
+void add_pools(Lowerings& ops) {
+  ops.add(text("max_pool{}d_with_indices", kAxes), max_pool<kAxes>);
+  ops.add(text("max_pool{}d_with_indices_backward", kAxes), max_pool_backward<kAxes>);
+  ops.add(text("avg_pool{}d", kAxes), average_pool<kAxes>);
+  ops.add(text("avg_pool{}d_backward", kAxes), average_pool_backward<kAxes>);
+  ops.add(text("_adaptive_avg_pool{}d", kAxes), adaptive_pool<kAxes>);
+  ops.add(text("_adaptive_avg_pool{}d_backward", kAxes), adaptive_pool_backward<kAxes>);
 }
 
 }  // namespace
 
 const Family kPoolingFamily([](Lowerings& ops) {
-  ops.add("max_pool2d_with_indices", max_pool);
-  ops.add("max_pool2d_with_indices_backward", max_pool_backward);
-  ops.add("avg_pool2d", average_pool);
-  ops.add("avg_pool2d_backward", average_pool_backward);
+  add_pools<2>(ops);
+  add_pools<3>(ops);
 });
 
 }  // namespace markstep::frontend

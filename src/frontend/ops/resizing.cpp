@@ -1,97 +1,112 @@
+// Nearest and linear interpolation over one to three axes. ATen has an op for each combination, and
+// all take the same arguments in the same order, but for those that they lack.
 #include "frontend/lowering/lowering.h"
-#include "ir/ops/elementwise.h"
-#include "ir/ops/pooling.h"
-#include "ir/ops/views.h"
+#include "ir/composites/resize.h"
 
 namespace markstep::frontend {
 namespace {
 
-using Scale = std::optional<double>;
+class Upsampling {
+ public:
+  Upsampling(Resizing how, int64_t axes) : how_(how), axes_(axes) {}
 
-// Where a scale says other than the sizes do, eager's own kernels disagree on which counts.
-bool is_plain(const Dims& from, const Dims& to, Scale rows = {}, Scale columns = {}) {
-  const auto agrees = [](int64_t length, int64_t resized, Scale scale) {
-    return length > 0 && resized > 0 &&
-           (!scale || static_cast<float>(1 / *scale) ==
-                          static_cast<float>(length) / static_cast<float>(resized));
-  };
-  return from.rank() == 4 && to.rank() == 2 && agrees(from[2], to[0], rows) &&
-         agrees(from[3], to[1], columns);
-}
+  // (input, output sizes, options...)
+  Outcome forward(Call& call) {
+    Tensor input;
+    if (!call.get(0, input) || !read_options(call, 2, input.shape())) return kDecline;
+    const DType dtype = input.dtype();
+    if (!is_floating(dtype) && !(dtype == DType::kU8 && (is_nearest(how_) || axes_ == 2)))
+      return kDecline;
+    drop_ignored_scales(dtype, runs_by_channels(input));
+    return give(in_format(emit(Resize{how_, output_sizes_, scales_}, {input.value()}),
+                          input.suggests_channels_last()));
+  }
 
-Outcome resize(const Floats& image, Resizing how, const Dims& size, Scale rows, Scale columns) {
-  if (!is_plain(image.shape(), size, rows, columns)) return kDecline;
-  return give(in_format(emit(Resize{how, size[0], size[1]}, {image.value()}),
-                        image.suggests_channels_last()));
-}
+  // (the output's gradient, output sizes, the input's shape, options...)
+  Outcome backward(Call& call) {
+    Tensor gradient;
+    Dims input;
+    if (!call.get(0, gradient) || !call.get(2, input) || !read_options(call, 3, input) ||
+        !is_floating(gradient.dtype()) ||
+        gradient.shape() != with_spatial_sizes(input, output_sizes_)) {
+      return kDecline;
+    }
+    drop_ignored_scales(gradient.dtype(), true);
+    return give(in_format(emit(ResizeGrad{how_, input_sizes_, scales_}, {gradient.value()}),
+                          gradient.suggests_channels_last() && !(is_nearest(how_) && axes_ == 3)));
+  }
 
-bool is_gradient_of(const Floats& gradient, const Dims& image, const Dims& size) {
-  return gradient.shape() == Dims{image[0], image[1], size[0], size[1]};
-}
+ private:
+  // The options start at `index`: `align_corners` if the op is linear, and a scale for each axis.
+  bool read_options(const Call& call, int index, const Dims& input) {
+    if (!call.get(1, output_sizes_) || output_sizes_.rank() != axes_ ||
+        input.rank() != kFirstSpatialAxis + axes_) {
+      return false;
+    }
+    input_sizes_ = spatial_sizes(input);
+    bool aligns_corners = false;
+    if (how_ == Resizing::kLinear && !call.get(index++, aligns_corners)) return false;
+    if (aligns_corners) how_ = Resizing::kLinearByCorners;
+    for (int64_t axis = 0; axis < axes_; ++axis) {
+      std::optional<double> scale;
+      if (!call.get(index++, scale) || input_sizes_[axis] <= 0 || output_sizes_[axis] <= 0)
+        return false;
+      if (scale > 0 && !aligns_corners) scales_[axis] = *scale;
+      // A position must fit into an index, whatever the scale.
+      if (scales_[axis] > 0 && static_cast<double>(output_sizes_[axis]) / scales_[axis] > 0x1p62)
+        return false;
+    }
+    return true;
+  }
 
-Outcome resize_backward(const Floats& gradient, Resizing how, const Dims& size, const Dims& image,
-                        Scale rows, Scale columns, bool channels_last) {
-  if (!is_plain(image, size, rows, columns) || !is_gradient_of(gradient, image, size))
-    return kDecline;
-  return give(
-      in_format(emit(ResizeGrad{how, image[2], image[3]}, {gradient.value()}), channels_last));
-}
+  // Whether eager chooses its channels-last kernel for this input, and not its generic one.
+  bool runs_by_channels(const Tensor& input) const {
+    constexpr int64_t kMostSmallSides = 128;
+    if (axes_ == 2 && output_sizes_[0] + output_sizes_[1] <= kMostSmallSides) return true;
+    const Dims& shape = input.shape();
+    return axes_ > 1 && shape[1] > 3 &&
+           same_strides(shape, input.strides(),
+                        dense_strides(shape, channels_last_order(shape.rank())));
+  }
 
-Resizing bilinear_by(bool corners) {
-  return corners ? Resizing::kBilinearByCorners : Resizing::kBilinear;
-}
+  // A scale is dropped where it only repeats what the sizes say, or where eager does not read it.
+  // Some of eager's nearest kernels have shortcuts for an axis that stays or doubles.
+  void drop_ignored_scales(DType dtype, bool has_shortcuts) {
+    for (int64_t axis = 0; axis < axes_; ++axis) {
+      const int64_t from = input_sizes_[axis], to = output_sizes_[axis];
+      const auto step = [&](double scale) {
+        return source_step(how_, from, to, scale, position_dtype(how_, dtype));
+      };
+      const bool is_unread = how_ == Resizing::kNearest
+                                 ? has_shortcuts && (to == from || to == 2 * from)
+                                 : how_ == Resizing::kLinear && to == from;
+      if (is_unread || step(scales_[axis]) == step(0)) scales_[axis] = 0;
+    }
+  }
 
-Outcome nearest(Call& /*call*/, const Floats& image, const Dims& size, Scale rows, Scale columns) {
-  return resize(image, Resizing::kNearest, size, rows, columns);
-}
+  Resizing how_;
+  int64_t axes_;
+  Dims input_sizes_, output_sizes_;
+  ScaleFactors scales_ = {};
+};
 
-Outcome nearest_backward(Call& /*call*/, const Floats& gradient, const Dims& size,
-                         const Dims& image, Scale rows, Scale columns) {
-  return resize_backward(gradient, Resizing::kNearest, size, image, rows, columns,
-                         gradient.suggests_channels_last());
-}
-
-Outcome bilinear(Call& /*call*/, const Floats& image, const Dims& size, bool corners, Scale rows,
-                 Scale columns) {
-  return resize(image, bilinear_by(corners), size, rows, columns);
-}
-
-Outcome bilinear_backward(Call& /*call*/, const Floats& gradient, const Dims& size,
-                          const Dims& image, bool corners, Scale rows, Scale columns) {
-  return resize_backward(gradient, bilinear_by(corners), size, image, rows, columns,
-                         gradient.suggests_channels_last());
-}
-
-// How many pixels each result of an adaptive pool sums.
-Value window_sizes(Value image, const Dims& size) {
-  const Value ones = broadcast(constant_like(image, 1), {1, 1, image.shape()[2], image.shape()[3]});
-  return emit(Resize{Resizing::kSum, size[0], size[1]}, {ones});
-}
-
-Outcome adaptive_pool(Call& /*call*/, const Floats& image, const Dims& size) {
-  if (!is_plain(image.shape(), size)) return kDecline;
-  const Value x = image.value(), sums = emit(Resize{Resizing::kSum, size[0], size[1]}, {x});
-  return give(in_format(sums / window_sizes(x, size), image.suggests_channels_last()));
-}
-
-Outcome adaptive_pool_backward(Call& /*call*/, const Floats& gradient, const Floats& image) {
-  if (gradient.rank() != 4) return kDecline;
-  const Dims &whole = image.shape(), size{gradient.shape()[2], gradient.shape()[3]};
-  if (!is_plain(whole, size) || !is_gradient_of(gradient, whole, size)) return kDecline;
-  const Value shares = gradient.value() / window_sizes(image.value(), size);
-  return give(in_format(emit(ResizeGrad{Resizing::kSum, whole[2], whole[3]}, {shares}),
-                        image.suggests_channels_last()));
+void add_upsampling(Lowerings& ops, std::string_view prefix, Resizing how, int64_t axes) {
+  ops.add_raw(text("{}{}d", prefix, axes),
+              [=](Call& call) { return Upsampling(how, axes).forward(call); });
+  ops.add_raw(text("{}{}d_backward", prefix, axes),
+              [=](Call& call) { return Upsampling(how, axes).backward(call); });
 }
 
 }  // namespace
 
 const Family kResizingFamily([](Lowerings& ops) {
-  ops.add("upsample_nearest2d", nearest);
-  ops.add("upsample_nearest2d_backward", nearest_backward);
-  ops.add("upsample_bilinear2d", bilinear);
-  ops.add("upsample_bilinear2d_backward", bilinear_backward);
-  ops.add("_adaptive_avg_pool2d", adaptive_pool);
-  ops.add("_adaptive_avg_pool2d_backward", adaptive_pool_backward);
+  for (const int64_t axes : {1, 2, 3}) {
+    add_upsampling(ops, "upsample_nearest", Resizing::kNearest, axes);
+    add_upsampling(ops, "_upsample_nearest_exact", Resizing::kNearestExact, axes);
+  }
+  add_upsampling(ops, "upsample_linear", Resizing::kLinear, 1);
+  add_upsampling(ops, "upsample_bilinear", Resizing::kLinear, 2);
+  add_upsampling(ops, "upsample_trilinear", Resizing::kLinear, 3);
 });
 
 }  // namespace markstep::frontend

@@ -4,7 +4,8 @@
 
 namespace markstep {
 
-// [M,K] x [K,N], or [B,M,K] x [B,K,N], in f32.
+// [M,K] x [K,N], or [B,M,K] x [B,K,N], in any dtype of numbers. 16-bit floats accumulate in
+// float32, and integers wrap around.
 struct Matmul {
   static constexpr std::string_view kName = "matmul";
   static constexpr Trait kTraits = kNoTraits;
@@ -15,9 +16,9 @@ struct Matmul {
            a.back() == b[b.rank() - 2];
   }
   static Type infer(InputTypes in) {
-    MS_INVARIANT(accepts(in[0].shape, in[1].shape), "matmul: cannot multiply {} by {}", in[0],
-                 in[1]);
-    Type result{DType::kF32, in[0].shape};
+    MS_INVARIANT(in[0].dtype == in[1].dtype && accepts(in[0].shape, in[1].shape),
+                 "matmul: cannot multiply {} by {}", in[0], in[1]);
+    Type result{in[0].dtype, in[0].shape};
     result.shape.back() = in[1].shape.back();
     return result;
   }

@@ -42,13 +42,13 @@ int64_t tasks_of(const Plan& plan, const FusedKernel& kernel, ThreadPool& worker
 void add_layer(Builder& b, int64_t side, int64_t in, int64_t out, int64_t size, int64_t stride,
                int64_t groups = 1) {
   const Window window{size, stride, size / 2};
-  const ConvolutionParams how{window, window, groups};
+  const ConvolutionParams how{{window, window}, groups};
   const Value x = b.channels_last_input({1, in, side, side});
   const Value filter = b.input({out, in / groups, size, size});
-  const Value y = emit(Convolution{how}, {x, filter}), slope = b.channels_last_input(y.shape());
+  const Value y = emit(Convolution{how}, {x, filter}), gradient = b.channels_last_input(y.shape());
   b.output(maximum(y - moments(y, {0, 2, 3}).mean, 0));
-  b.output(emit(ConvolutionFilterGrad{how}, {slope, x}));
-  b.output(emit(ConvolutionInputGrad{how, x.shape()}, {slope, filter}));
+  b.output(emit(ConvolutionFilterGrad{how}, {gradient, x}));
+  b.output(emit(ConvolutionInputGrad{how, x.shape()}, {gradient, filter}));
 }
 
 TEST(Parallelism, EachLargeKernelHasATaskForEachOf64Threads) {
@@ -66,12 +66,11 @@ TEST(Parallelism, EachLargeKernelHasATaskForEachOf64Threads) {
   add_layer(b, 224, 64, 64, 3, 1);
   add_layer(b, 112, 96, 96, 3, 1, 96);
   add_layer(b, 150, 144, 144, 5, 2, 144);
-  const Window window{3, 2, 1};
+  const Windows windows(2, {3, 2, 1});
   const Value x = b.channels_last_input({1, 64, 224, 224}),
-              pooled = emit(MaxPool{window, window, 112, 112}, {x});
-  b.output(emit(MaxPoolGrad{window, 224, 224}, {pooled, pooled.next()}));
-  b.output(
-      emit(SumPoolGrad{window, window, 224, 224}, {emit(SumPool{window, window, 112, 112}, {x})}));
+              pooled = emit(MaxPool{windows, {112, 112}}, {x});
+  b.output(emit(MaxPoolGrad{windows, {224, 224}}, {pooled, pooled.next()}));
+  b.output(emit(SumPoolGrad{windows, {224, 224}}, {emit(SumPool{windows, {112, 112}}, {x})}));
   b.output(sum(x, {0, 2, 3}));
   b.output(matmul(b.input({128, 768}), b.input({768, 768})));
 

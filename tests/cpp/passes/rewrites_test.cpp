@@ -20,11 +20,11 @@ void normalized_convolution(Builder& b) {
 
 template <int64_t kGroups>
 void both_gradients(Builder& b) {
-  const ConvolutionParams how{{3, 1, 1}, {3, 1, 1}, kGroups};
+  const ConvolutionParams how{Windows(2, {3, 1, 1}), kGroups};
   const Value x = b.channels_last_input({1, 4, 5, 5}), filter = b.input({4, 4 / kGroups, 3, 3});
-  const Value slope = -b.channels_last_input(x.shape()), image = exp(x);
-  b.output(emit(ConvolutionFilterGrad{how}, {slope, image}));
-  b.output(emit(ConvolutionInputGrad{how, x.shape()}, {slope, filter}) * x);
+  const Value gradient = -b.channels_last_input(x.shape()), input = exp(x);
+  b.output(emit(ConvolutionFilterGrad{how}, {gradient, input}));
+  b.output(emit(ConvolutionInputGrad{how, x.shape()}, {gradient, filter}) * x);
 }
 
 template <bool kOriginLives>

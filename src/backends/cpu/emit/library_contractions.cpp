@@ -6,6 +6,7 @@
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/mm.h>
 
+#include "backends/cpu/emit/aten_kernel.h"
 #include "backends/cpu/instruction_set.h"
 #include "runtime/host.h"
 #include "runtime/host_tensor.h"
@@ -18,67 +19,123 @@ using kernels::ConvolutionSpec;
 using kernels::Direction;
 using kernels::MatmulSpec;
 
-at::Tensor floats(const float* data, const Dims& sizes, const Dims& strides) {
-  return borrowed_tensor(data, DType::kF32, sizes, strides);
-}
-
-void compute(const MatmulSpec& spec, const float* a, const float* b, float* result) {
-  const Dims sizes{spec.batch, spec.rows, spec.columns};
-  const at::Tensor left = floats(a, {spec.batch, spec.rows, spec.depth}, Dims(spec.a_strides));
-  const at::Tensor right = floats(b, {spec.batch, spec.depth, spec.columns}, Dims(spec.b_strides));
-  at::Tensor out = floats(result, sizes, row_major_strides(sizes));
-  if (spec.batch == 1) {
-    at::Tensor matrix = out[0];
-    at::mm_out(matrix, left[0], right[0]);
-  } else {
-    at::bmm_out(out, left, right);
+// Runs ATen calls on this many threads, for as long as it lives.
+class AtenThreads {
+ public:
+  AtenThreads(int count, ThreadPool& workers) {
+    if (count > 1) workers.rest();
+    set_host_threads(count);
   }
-}
 
-// ATen guesses a tensor's format from all its strides, those of axes of size 1 included, and hands
-// them to oneDNN as they are. So every operand gets exactly the strides that ATen itself would give
-// a channels-last tensor.
-at::Tensor channels_last(const float* data, const Dims& sizes) {
-  return floats(data, sizes, dense_strides(sizes, {0, 2, 3, 1}));
-}
+ private:
+  PlainDispatch plain_;
+};
 
-void compute(const ConvolutionSpec& spec, const float* a, const float* b, float* result) {
-  const auto image = [&](const float* data, kernels::ImageSize size) {
-    return channels_last(data, {spec.batch, size.channels, size.height, size.width});
-  };
-  const auto filter = [&](const float* data) {
-    const Dims sizes{spec.result.channels, spec.image.channels / spec.groups, spec.rows.size,
-                     spec.columns.size};
-    const Dims strides(spec.filter_strides), wanted = dense_strides(sizes, {0, 2, 3, 1});
-    if (same_strides(sizes, strides, wanted)) return channels_last(data, sizes);
-    return at::empty_strided(sizes, wanted, at::kFloat).copy_(floats(data, sizes, strides));
-  };
-  const std::array stride{spec.rows.stride, spec.columns.stride};
-  const std::array padding{spec.rows.padding, spec.columns.padding};
-  const std::array dilation{spec.rows.dilation, spec.columns.dilation};
-  // The operand whose gradient is asked for is read for its shape alone.
-  const auto backward = [&](const at::Tensor& x, const at::Tensor& weights,
-                            std::array<bool, 3> wanted) {
-    return at::convolution_backward(image(a, spec.result), x, weights, std::nullopt, stride,
-                                    padding, dilation, false, {0, 0}, spec.groups, wanted);
-  };
-  switch (spec.direction) {
-    case Direction::kForward:
-      image(result, spec.result)
-          .copy_(at::convolution(image(a, spec.image), filter(b), std::nullopt, stride, padding,
-                                 dilation, false, {0, 0}, spec.groups));
-      break;
-    case Direction::kInputGrad:
-      image(result, spec.image)
-          .copy_(std::get<0>(backward(image(result, spec.image), filter(b), {true, false, false})));
-      break;
-    case Direction::kFilterGrad:
-      filter(result).copy_(
-          std::get<1>(backward(image(b, spec.image), filter(result), {false, true, false})));
-      break;
-    case Direction::kBothGrads:
-      fail_invariant(__FILE__, __LINE__, "only our kernels pair gradients");
+class AtenConvolution {
+ public:
+  explicit AtenConvolution(LibraryConvolution given) : op_(std::move(given)) {
+    // ATen would make the input of a convolution over one axis contiguous, but not that of a
+    // convolution over an image one pixel high.
+    if (op_.how.windows.rank() == 1) {
+      op_.how.windows.insert(op_.how.windows.begin(), Window{});
+      for (Dims* dims : {&op_.input, &op_.filter, &op_.filter_strides})
+        dims->insert(dims->begin() + kFirstSpatialAxis, 1);
+    }
+    const Windows& windows = op_.how.windows;
+    output_ = op_.how.output_shape(op_.input, op_.filter);
+    stride_ = windows.each(&Window::stride);
+    padding_ = windows.each(&Window::padding);
+    dilation_ = windows.each(&Window::dilation);
   }
+
+  // The operands are in the order that `Direction` gives. The bias may be null.
+  void run(const void* a, const void* b, const void* bias, void* result) const {
+    switch (op_.direction) {
+      case Direction::kForward:
+        dense(result, output_).copy_(convolve(dense(a, op_.input), b, bias, false));
+        break;
+      case Direction::kInputGrad: {
+        const at::Tensor gradient = dense(a, output_), to_input = dense(result, op_.input);
+        // Only the transposed convolution takes a bias, or integers.
+        to_input.copy_(bias != nullptr || is_integer(op_.dtype)
+                           ? convolve(gradient, b, bias, true)
+                           : std::get<0>(backward(gradient, to_input, filter(b), true)));
+        break;
+      }
+      case Direction::kFilterGrad: {
+        const at::Tensor to_filter = dense(result, op_.filter);
+        to_filter.copy_(
+            std::get<1>(backward(dense(a, output_), dense(b, op_.input), to_filter, false)));
+        break;
+      }
+      case Direction::kBothGrads:
+        fail_invariant(__FILE__, __LINE__, "only our kernels pair gradients");
+    }
+  }
+
+ private:
+  // ATen guesses a tensor's format from all its strides, those of axes of size 1 included, and
+  // hands them to oneDNN as they are. So every operand gets exactly the strides that ATen itself
+  // would give it.
+  Dims format_strides(const Dims& shape) const {
+    return library_convolves_channels_last(op_.dtype)
+               ? dense_strides(shape, channels_last_order(shape.rank()))
+               : row_major_strides(shape);
+  }
+
+  at::Tensor dense(const void* data, const Dims& shape) const {
+    return borrowed_tensor(data, op_.dtype, shape, format_strides(shape));
+  }
+
+  at::Tensor filter(const void* data) const {
+    const Dims wanted = format_strides(op_.filter);
+    if (same_strides(op_.filter, op_.filter_strides, wanted)) return dense(data, op_.filter);
+    return at::empty_strided(op_.filter, wanted, to_torch(op_.dtype))
+        .copy_(borrowed_tensor(data, op_.dtype, op_.filter, op_.filter_strides));
+  }
+
+  at::Tensor convolve(const at::Tensor& x, const void* weights, const void* bias,
+                      bool is_transposed) const {
+    Dims output_padding(stride_.size(), 0);
+    for (int64_t index = 0; index < stride_.rank() && is_transposed; ++index) {
+      const int64_t axis = kFirstSpatialAxis + index;
+      output_padding[index] =
+          op_.input[axis] - shortest_input(op_.how.windows[index], output_[axis]);
+    }
+    const int64_t channels = (is_transposed ? op_.input : output_)[1];
+    return at::convolution(x, filter(weights),
+                           bias == nullptr ? at::Tensor() : dense(bias, {channels}), stride_,
+                           padding_, dilation_, is_transposed, output_padding, op_.how.groups);
+  }
+
+  // ATen reads only the shape of the operand whose gradient is asked for.
+  std::tuple<at::Tensor, at::Tensor, at::Tensor> backward(const at::Tensor& gradient,
+                                                          const at::Tensor& input,
+                                                          const at::Tensor& weights,
+                                                          bool is_to_input) const {
+    return at::convolution_backward(gradient, input, weights, std::nullopt, stride_, padding_,
+                                    dilation_, false, {0}, op_.how.groups,
+                                    {is_to_input, !is_to_input, false});
+  }
+
+  LibraryConvolution op_;
+  Dims output_, stride_, padding_, dilation_;
+};
+
+void compute(const MatmulSpec& spec, const kernels::ContractionOperands& operands,
+             ThreadPool& workers) {
+  library_matmul(spec, DType::kF32, operands.a.data, operands.b, operands.result, workers);
+}
+
+void compute(const ConvolutionSpec& spec, const kernels::ContractionOperands& operands,
+             ThreadPool& workers) {
+  const Dims input{spec.batch, spec.image.channels, spec.image.height, spec.image.width};
+  const Dims filter{spec.result.channels, spec.image.channels / spec.groups, spec.rows.size,
+                    spec.columns.size};
+  const ConvolutionParams how{{spec.rows, spec.columns}, spec.groups};
+  const AtenThreads threads(spec.threads, workers);
+  AtenConvolution({spec.direction, DType::kF32, how, input, filter, Dims(spec.filter_strides)})
+      .run(operands.a.data, operands.b, nullptr, operands.result);
 }
 
 template <class Spec>
@@ -89,10 +146,7 @@ class LibraryContraction final : public kernels::Contraction {
   int64_t task_count() const override { return spec_.threads; }
 
   void run(const kernels::ContractionOperands& operands, ThreadPool& workers) const override {
-    const PlainDispatch plain;
-    workers.rest();
-    set_host_threads(spec_.threads);
-    compute(spec_, operands.a.data, operands.b, operands.result);
+    compute(spec_, operands, workers);
   }
 
  private:
@@ -101,8 +155,8 @@ class LibraryContraction final : public kernels::Contraction {
 
 }  // namespace
 
-// With one row or one column nothing is used twice, so packing and padding cannot pay. A single
-// row has a kernel of ours that does neither.
+// With one row or one column no element is used twice, so packing and padding cannot pay. We have a
+// kernel that does neither, but only for a single row that is not part of a batch.
 bool library_is_faster(const MatmulSpec& spec) {
   constexpr int64_t kLeastWorthACall = 32768;
   return ((spec.rows == 1 && spec.batch > 1) || spec.columns == 1) &&
@@ -121,6 +175,31 @@ std::unique_ptr<kernels::Contraction> library_contraction(const MatmulSpec& spec
 
 std::unique_ptr<kernels::Contraction> library_contraction(const ConvolutionSpec& spec) {
   return std::make_unique<LibraryContraction<ConvolutionSpec>>(spec);
+}
+
+void library_matmul(const MatmulSpec& spec, DType dtype, const void* a, const void* b, void* result,
+                    ThreadPool& workers) {
+  const AtenThreads threads(spec.threads, workers);
+  const Dims sizes{spec.batch, spec.rows, spec.columns};
+  const at::Tensor left =
+      borrowed_tensor(a, dtype, {spec.batch, spec.rows, spec.depth}, Dims(spec.a_strides));
+  const at::Tensor right =
+      borrowed_tensor(b, dtype, {spec.batch, spec.depth, spec.columns}, Dims(spec.b_strides));
+  at::Tensor out = borrowed_tensor(result, dtype, sizes, row_major_strides(sizes));
+  if (spec.batch == 1) {
+    at::Tensor matrix = out[0];
+    at::mm_out(matrix, left[0], right[0]);
+  } else {
+    at::bmm_out(out, left, right);
+  }
+}
+
+Kernel library_kernel(LibraryConvolution convolution, const Site& site) {
+  return [aten = AtenConvolution(std::move(convolution)), input_count = site.input_count(),
+          threads = aten_threads(site)](kernels::Addresses at, ThreadPool& workers) {
+    const AtenThreads scope(threads, workers);
+    aten.run(at[0], at[1], input_count == 3 ? at[2] : nullptr, at[input_count]);
+  };
 }
 
 }  // namespace markstep::cpu

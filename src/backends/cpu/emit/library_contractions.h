@@ -1,16 +1,44 @@
-// ATen's own products (MKL and oneDNN), for the shapes on which they beat ours. They take no hooks.
+// ATen's matmuls and convolutions, which are MKL's and oneDNN's. They run the dtypes that our
+// kernels lack, and the float32 shapes on which they are faster. They take no hooks.
 #pragma once
 
 #include <memory>
 
-#include "backends/cpu/kernels/api/contraction.h"
+#include "backends/cpu/emit/implementation.h"
+#include "ir/ops/convolution.h"
 
 namespace markstep::cpu {
+
+// Whether a contraction of this dtype is cast up for our float32 kernels. ATen's kernels for 16-bit
+// floats beat that only with the CPU's bfloat16 instructions.
+inline bool multiplies_in_float32(DType dtype, const Target& target) {
+  return dtype == DType::kF16 || (dtype == DType::kBF16 && !target.features.multiplies_bfloat16);
+}
 
 bool library_is_faster(const kernels::MatmulSpec& spec);
 bool library_is_faster(const kernels::ConvolutionSpec& spec);
 
 std::unique_ptr<kernels::Contraction> library_contraction(const kernels::MatmulSpec& spec);
 std::unique_ptr<kernels::Contraction> library_contraction(const kernels::ConvolutionSpec& spec);
+
+void library_matmul(const kernels::MatmulSpec& spec, DType dtype, const void* a, const void* b,
+                    void* result, ThreadPool& workers);
+
+// oneDNN reorders any other format, whereas ATen's plain kernels are written for row-major.
+inline bool library_convolves_channels_last(DType dtype) {
+  return opmath_dtype(dtype) == DType::kF32;
+}
+
+// All operands but the filter are dense, in the format above.
+struct LibraryConvolution {
+  kernels::Direction direction;
+  DType dtype;
+  ConvolutionParams how;
+  Dims input, filter;  // Their shapes, as they were going forward.
+  Dims filter_strides;
+};
+
+// The node's third input, if it has one, is the bias.
+Kernel library_kernel(LibraryConvolution convolution, const Site& site);
 
 }  // namespace markstep::cpu

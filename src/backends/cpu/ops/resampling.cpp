@@ -1,7 +1,10 @@
-// Sum pools and resizing are linear along each axis, so one kernel runs them all, from tables.
+// Sum pools and resizing are linear along each axis, so one kernel of ours runs them from tables.
+// It takes float32 images. ATen resizes everything else.
 #include <cmath>
 
-#include "backends/cpu/emit/implementation.h"
+#include "backends/cpu/emit/aten_kernel.h"
+#include "backends/cpu/emit/spatial.h"
+#include "ir/composites/resize.h"
 #include "ir/ops/pooling.h"
 
 namespace markstep::cpu {
@@ -21,33 +24,32 @@ Blend blend_of(const Window& window, int64_t length, int64_t stops) {
 }
 
 // Positions are worked out in f32, as eager's are.
-std::vector<kernels::Term> terms_of(Resizing how, int64_t length, int64_t resized, int64_t index) {
-  const auto ratio = [](int64_t a, int64_t b) {
-    return static_cast<float>(a) / static_cast<float>(b);
-  };
+std::vector<kernels::Term> terms_of(Resizing how, int64_t length, int64_t new_length,
+                                    int64_t index) {
+  const auto step = static_cast<float>(source_step(how, length, new_length, 0, DType::kF32));
   const auto at = static_cast<float>(index);
-  if (length == resized) return {{index, 1}};
+  if (length == new_length) return {{index, 1}};
   if (how == Resizing::kNearest) {
-    return {{std::min(static_cast<int64_t>(at * ratio(length, resized)), length - 1), 1}};
+    return {{std::min(static_cast<int64_t>(at * step), length - 1), 1}};
   }
   if (how == Resizing::kSum) {
-    const int64_t first = index * length / resized, last = ceil_div((index + 1) * length, resized);
+    const int64_t first = index * length / new_length,
+                  last = ceil_div((index + 1) * length, new_length);
     std::vector<kernels::Term> terms;
     for (int64_t source = first; source < last; ++source) terms.push_back({source, 1});
     return terms;
   }
-  const float position = how == Resizing::kBilinear
-                             ? std::max(std::fma(ratio(length, resized), at + 0.5F, -0.5F), 0.0F)
-                             : at * ratio(length - 1, std::max<int64_t>(resized - 1, 1));
+  const float position =
+      how == Resizing::kLinear ? std::max(std::fma(step, at + 0.5F, -0.5F), 0.0F) : at * step;
   const int64_t before = std::min(static_cast<int64_t>(position), length - 1);
   const float beyond = std::min(position - static_cast<float>(before), 1.0F);
   return {{before, 1 - beyond}, {std::min(before + 1, length - 1), beyond}};
 }
 
-Blend blend_of(Resizing how, int64_t length, int64_t resized) {
-  Blend blend(resized);
-  for (int64_t index = 0; index < resized; ++index)
-    blend[index] = terms_of(how, length, resized, index);
+Blend blend_of(Resizing how, int64_t length, int64_t new_length) {
+  Blend blend(new_length);
+  for (int64_t index = 0; index < new_length; ++index)
+    blend[index] = terms_of(how, length, new_length, index);
   return blend;
 }
 
@@ -61,37 +63,70 @@ Blend transposed(const Blend& blend, int64_t length) {
 
 template <bool kGrad>
 Kernel resampling(const auto& along_rows, const auto& along_columns, const Site& site) {
+  MS_INVARIANT(is_float32_image(site.type(0)), "no kernel resamples {}", site.type(0));
   const Dims &read = site.type(0).shape, &written = site.result().shape;
   const auto blend = [&](const auto& how, int64_t axis) {
     return kGrad ? transposed(blend_of(how, written[axis], read[axis]), written[axis])
                  : blend_of(how, read[axis], written[axis]);
   };
-  return [spec = kernels::ResampleSpec{read[0], image_size(site.type(0)), blend(along_rows, 2),
+  return [spec = kernels::ResampleSpec{read[0], as_image(site.type(0)), blend(along_rows, 2),
                                        blend(along_columns, 3)},
           run = site.kernels.resample](kernels::Addresses at, ThreadPool& workers) {
     run(spec, as<float>(at[0]), as<float>(at[1]), workers);
   };
 }
 
-struct Resampling : OnImages {
-  template <bool kGrad>
-  static Kernel kernel(const SumPoolOp<kGrad>& op, const Site& site) {
-    return resampling<kGrad>(op.rows, op.columns, site);
+// Only an average pool of float32 images decomposes into these.
+struct SummingWindows {
+  static Layout arrange(const auto& /*op*/, LayoutRequest& node) {
+    return arrange_in_format(node, true);
   }
 
   template <bool kGrad>
+  static Kernel kernel(const SumPoolOp<kGrad>& op, const Site& site) {
+    return resampling<kGrad>(op.windows[0], op.windows[1], site);
+  }
+};
+
+template <bool kGrad>
+struct Resampling {
+  static bool has_own_kernel(const ResizeOp<kGrad>& op, const Type& x) {
+    return is_float32_image(x) && op.how != Resizing::kNearestExact && !op.scales.any();
+  }
+
+  // ATen's channels-last kernels ignore some scales. The front end has dropped those wherever eager
+  // would choose such a kernel, so a scale that is left needs a row-major input.
+  static Layout arrange(const ResizeOp<kGrad>& op, LayoutRequest& node) {
+    return arrange_in_format(node, has_own_kernel(op, node.type(0)) ||
+                                       (arrives_channels_last(node) && !op.scales.any()));
+  }
+
   static Kernel kernel(const ResizeOp<kGrad>& op, const Site& site) {
-    return resampling<kGrad>(op.how, op.how, site);
+    if (has_own_kernel(op, site.type(0))) return resampling<kGrad>(op.how, op.how, site);
+    constexpr std::array kLinearNames{"upsample_linear", "upsample_bilinear", "upsample_trilinear"};
+    const int64_t axes = op.sizes.rank();
+    const char* name = op.how == Resizing::kNearest        ? "upsample_nearest"
+                       : op.how == Resizing::kNearestExact ? "_upsample_nearest_exact"
+                                                           : kLinearNames[axes - 1];
+    std::vector<AtenArgument> arguments{input_tensor(0),
+                                        kGrad ? spatial_sizes(site.type(0).shape) : op.sizes};
+    if (kGrad) arguments.emplace_back(site.result().shape);
+    if (!is_nearest(op.how)) arguments.emplace_back(op.how == Resizing::kLinearByCorners);
+    for (const double scale : std::span(op.scales).first(axes))
+      arguments.push_back(scale == 0 ? AtenArgument(std::nullopt) : scale);
+    arguments.emplace_back(result_tensor());
+    return aten_kernel(site, text(kGrad ? "{}{}d_backward.grad_input" : "{}{}d.out", name, axes),
+                       arguments);
   }
 };
 
 }  // namespace
 
 const Family kResamplingFamily([](Implementations& all) {
-  all.add<SumPool, Resampling>();
-  all.add<SumPoolGrad, Resampling>();
-  all.add<Resize, Resampling>();
-  all.add<ResizeGrad, Resampling>();
+  all.add<SumPool, SummingWindows>();
+  all.add<SumPoolGrad, SummingWindows>();
+  all.add<Resize, Resampling<false>>();
+  all.add<ResizeGrad, Resampling<true>>();
 });
 
 }  // namespace markstep::cpu

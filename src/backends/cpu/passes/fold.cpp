@@ -1,6 +1,6 @@
 #include "backends/cpu/passes/fold.h"
 
-#include "ir/ops/convolution.h"
+#include "backends/cpu/emit/convolution_spec.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/views.h"
 #include "ir/rewriter.h"
@@ -29,12 +29,14 @@ class Matcher {
     const ValueId result = biasing.empty() ? centering[0] : biasing[0];
     const Match found{graph_.producer(result), centering[1], scaling[1], scaling[2],
                       biasing.empty() ? kNoValue : biasing[1]};
-    if (uses_[result] != 1 || graph_.op_of(result).as<Convolution>() == nullptr)
+    if (uses_[result] != 1 || graph_.op_of(result).as<Convolution>() == nullptr ||
+        !cpu::has_convolution_kernel(graph_.type(result))) {
       return std::nullopt;
+    }
 
     const Type &type = graph_.type(result),
                &filter = graph_.type(graph_.inputs(found.convolution)[1]);
-    const Dims channels{1, type.shape[1], 1, 1};
+    const Dims channels = with_spatial_sizes({1, type.shape[1]}, Dims(type.rank() - 2, 1));
     for (const ValueId value : {found.mean, found.scale, found.bias, found.own_bias}) {
       if (value != kNoValue && !broadcasts_to(graph_.type(value).shape, channels))
         return std::nullopt;
@@ -55,15 +57,17 @@ class Matcher {
 };
 
 Value folded(const Graph& old, const Match& match, Rewriter& rewriter) {
-  const auto image = [&](ValueId value) { return Value(rewriter.graph(), rewriter.mapped(value)); };
+  const auto mapped = [&](ValueId value) {
+    return Value(rewriter.graph(), rewriter.mapped(value));
+  };
   const auto inputs = old.inputs(match.convolution);
   rewriter.graph().set_origin(old.origin(match.convolution));
-  const Value scale = image(match.scale);
-  const Value filter = image(inputs[1]) * reshape(scale, {scale.type().numel(), 1, 1, 1});
-  const Value offset =
-      match.own_bias == kNoValue ? -image(match.mean) : image(match.own_bias) - image(match.mean);
-  const Value shift = mul_add(offset, scale, image(match.bias));
-  return emit(old.op(match.convolution), {image(inputs[0]), filter}) + shift;
+  const Value scale = mapped(match.scale);
+  const Value filter = mapped(inputs[1]) * along_axis(scale, 0, old.type(inputs[1]).rank());
+  const Value offset = match.own_bias == kNoValue ? -mapped(match.mean)
+                                                  : mapped(match.own_bias) - mapped(match.mean);
+  const Value shift = mul_add(offset, scale, mapped(match.bias));
+  return emit(old.op(match.convolution), {mapped(inputs[0]), filter}) + shift;
 }
 
 }  // namespace

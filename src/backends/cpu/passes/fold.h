@@ -2,8 +2,8 @@
 //
 //   (conv(x, w) - mean) * scale + bias  ->  conv(x, w * scale) + (bias - mean * scale)
 //
-// It rounds differently. The weights are scaled at every step, so they must be few beside the
-// result.
+// The two forms round differently. The weights are scaled anew at every step, so the pass acts only
+// where they are few beside the elements of the result.
 #pragma once
 
 #include "passes/plan.h"

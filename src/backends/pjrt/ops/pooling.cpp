@@ -7,61 +7,81 @@
 namespace markstep::pjrt {
 namespace {
 
-// Of two (value, place) pairs. A plugin may meet them in any order, so places settle ties.
+// Reduces the windows of the inputs to results of `shape`. The padding holds `identities`.
+// `combine` takes one value of each input, and then another of each.
+Hlos reduce_each_window(const Hlos& inputs, const Hlos& identities, const Windows& windows,
+                        const Dims& shape, const Body& combine) {
+  Builder& builder = *inputs[0].builder;
+  const Dims none(shape.size(), 0);
+  // The last window may end short of the edge, or beyond the padding.
+  Dims cut = none, after = none;
+  for (int64_t axis = kFirstSpatialAxis; const Window& window : windows) {
+    const int64_t beyond =
+        window.position(shape[axis] - 1, window.size - 1) + 1 - inputs[0].shape[axis];
+    (beyond < 0 ? cut : after)[axis++] = beyond;
+  }
+  Hlos operands;
+  std::vector<Type> results, arguments;
+  for (const Hlo& input : inputs) {
+    operands.push_back(pad(input, 0, none, cut, none));
+    results.push_back({input.dtype, shape});
+  }
+  operands.insert(operands.end(), identities.begin(), identities.end());
+  for (const Hlo& operand : operands) arguments.push_back({operand.dtype});
+  const auto attribute = [&](int64_t Window::* field) {
+    return array_attribute(with_spatial_sizes({1, 1}, windows.each(field)));
+  };
+  return builder.op_with_regions(
+      "reduce_window", operands, results, {builder.region(arguments, combine)},
+      text("window_dimensions = {}, window_strides = {}, window_dilations = {}, padding = {}",
+           attribute(&Window::size), attribute(&Window::stride), attribute(&Window::dilation),
+           padding_attribute(with_spatial_sizes(none, windows.each(&Window::padding)), after)));
+}
+
+// Chooses between two (value, index) pairs. A plugin may meet them in any order, so the indices
+// settle ties.
 Hlos better_maximum(const Hlos& pairs) {
-  const Hlo &a = pairs[0], &a_place = pairs[1], &b = pairs[2], &b_place = pairs[3];
-  const Hlo as_nan = is_nan(a) & (is_equal(b, b) | (b_place < a_place));
-  const Hlo wins = as_nan | (b < a) | (is_equal(a, b) & (a_place < b_place));
-  return {select(wins, a, b), select(wins, a_place, b_place)};
+  const Hlo &a = pairs[0], &a_index = pairs[1], &b = pairs[2], &b_index = pairs[3];
+  const Hlo as_nan = is_nan(a) & (is_equal(b, b) | (b_index < a_index));
+  const Hlo wins = as_nan | (b < a) | (is_equal(a, b) & (a_index < b_index));
+  return {select(wins, a, b), select(wins, a_index, b_index)};
 }
 
 Hlos lower_max_pool(const MaxPool& op, const Site& site) {
   Builder& builder = site.builder;
-  const Hlo& image = site.in[0];
-  const Type indices{DType::kI32, image.shape};
-  const Hlo places = iota(builder, indices, 2) * image.shape[3] + iota(builder, indices, 3);
-  return reduce_windows({image, places},
-                        {builder.constant(DType::kF32, -std::numeric_limits<double>::infinity()),
-                         builder.constant(DType::kI32, INT32_MAX)},
-                        op.rows, op.columns, site.result.shape, better_maximum);
+  const Hlo& input = site.in[0];
+  const Dims sizes = spatial_sizes(input.shape);
+  const Hlo indices = reshape(iota(builder, {DType::kI32, {product(sizes)}}, 0), sizes);
+  return reduce_each_window(
+      {input, broadcast(indices, input.shape)},
+      {builder.constant(input.dtype, -std::numeric_limits<double>::infinity()),
+       builder.constant(DType::kI32, INT32_MAX)},
+      op.windows, site.result.shape, better_maximum);
 }
 
-Hlo lower_max_pool_grad(const MaxPoolGrad& op, const Site& site) {
-  const int64_t area = op.height * op.width, count = site.result.numel();
-  const DType dtype = count < INT32_MAX ? DType::kI32 : DType::kI64;
-  const Dims planes{site.result.shape[0] * site.result.shape[1],
-                    site.in[0].shape[2] * site.in[0].shape[3]};
-  const Hlo places = convert(reshape(site.in[1], planes), dtype);
-  const Hlo indices =
-      select(is_within(places, area), iota(site.builder, places.type(), 0) * area + places, -1);
-  return reshape(add_at(filled(site.builder, {DType::kF32, {count}}, 0), 0, flattened(indices),
-                        flattened(site.in[0])),
-                 site.result.shape);
+Hlo window_sums(const Hlo& x, const Windows& windows, const Dims& shape) {
+  return reduce_each_window({x}, {x.builder->constant(x.dtype, 0)}, windows, shape,
+                            [](const Hlos& pair) { return Hlos{pair[0] + pair[1]}; })[0];
 }
 
-Hlo window_sums(const Hlo& image, const Window& rows, const Window& columns, const Dims& shape) {
-  return reduce_windows({image}, {image.builder->constant(DType::kF32, 0)}, rows, columns, shape,
-                        [](const Hlos& pair) { return Hlos{pair[0] + pair[1]}; })[0];
-}
-
-// With the gradients spaced by the stride, each pixel sums those of the windows that hold it.
+// With the gradients spaced by the stride, each element sums those of the windows that hold it.
 Hlo lower_sum_pool_grad(const SumPoolGrad& op, const Site& site) {
-  const auto turned = [](const Window& window) {
-    return Window{window.size, 1, window.span() - 1 - window.padding, window.dilation};
-  };
-  const Dims none(4, 0);
-  const Hlo spaced =
-      pad(site.in[0], 0, none, none, {0, 0, op.rows.stride - 1, op.columns.stride - 1});
-  return window_sums(spaced, turned(op.rows), turned(op.columns), site.result.shape);
+  const Dims none(site.result.rank(), 0);
+  Dims between(kFirstSpatialAxis, 0);
+  Windows windows;
+  for (const Window& window : op.windows) {
+    between.push_back(window.stride - 1);
+    windows.push_back(mirrored(window));
+  }
+  return window_sums(pad(site.in[0], 0, none, none, between), windows, site.result.shape);
 }
 
 }  // namespace
 
 const Family kPoolingFamily([](Lowerings& all) {
   all.add(lower_max_pool);
-  all.add(lower_max_pool_grad);
   all.add(+[](const SumPool& op, const Site& site) {
-    return window_sums(site.in[0], op.rows, op.columns, site.result.shape);
+    return window_sums(site.in[0], op.windows, site.result.shape);
   });
   all.add(lower_sum_pool_grad);
 });

@@ -1,0 +1,37 @@
+// What the implementations of convolutions, pools and resizing share.
+#pragma once
+
+#include "backends/cpu/emit/implementation.h"
+#include "ir/ops/windows.h"
+
+namespace markstep::cpu {
+
+// Our kernels know two spatial axes. The first is their height, and all the others their width.
+inline kernels::ImageSize as_image(const Type& x) {
+  return {x.shape[kFirstSpatialAxis], product(std::span(x.shape).subspan(kFirstSpatialAxis + 1)),
+          x.shape[1]};
+}
+
+inline bool is_float32_image(const Type& x) { return x.dtype == DType::kF32 && x.rank() == 4; }
+
+inline Layout format_of(const Dims& shape, bool is_channels_last) {
+  return is_channels_last ? Layout::channels_last(shape) : Layout{};
+}
+
+// Requires every input to be channels-last, or else row-major, and gives the result's layout.
+inline Layout arrange_in_format(LayoutRequest& node, bool is_channels_last) {
+  for (size_t input = 0; input < node.input_count(); ++input)
+    node.require(input, format_of(node.type(input).shape, is_channels_last));
+  return format_of(node.result_shape(), is_channels_last);
+}
+
+// Whether ATen would take the first input for channels-last, were it left as it is. Many of its
+// kernels have a form for each format, so that neither needs a copy.
+inline bool arrives_channels_last(const LayoutRequest& node) {
+  const Type& x = node.type(0);
+  const Type wanted{x.dtype, x.shape, Layout::channels_last(x.shape)};
+  return x.rank() > 3 && !wanted.layout.is_row_major() &&
+         same_strides(x.shape, node.strides(0), wanted.strides());
+}
+
+}  // namespace markstep::cpu
