@@ -84,7 +84,7 @@ class Bench {
   void loops(int64_t channels, int64_t elements = kStreamed) {
     using Kind = LoopSpec::Result::Kind;
     const int64_t rows = elements / channels;
-    const LoopSpec::Operand dense{DType::kF32, {channels, 1}}, each_channel{DType::kF32, {0, 1}};
+    const LoopSpec::Array dense{DType::kF32, {channels, 1}}, each_channel{DType::kF32, {0, 1}};
     loop(text("loop: moments, {}x{}", rows, channels), 4,
          {{rows, channels},
           {dense, each_channel, each_channel},
@@ -162,7 +162,7 @@ class Bench {
     std::vector<Array> arrays;
     std::vector<std::byte*> addresses;
     addresses.reserve(spec.operands.size());
-    for (const LoopSpec::Operand& operand : spec.operands) {
+    for (const LoopSpec::Array& operand : spec.operands) {
       addresses.push_back(
           arrays
               .emplace_back(operand.strides[0] == 0 ? spec.shape[1] : spec.shape[0] * spec.shape[1])

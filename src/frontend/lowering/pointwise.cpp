@@ -1,130 +1,137 @@
 #include "frontend/lowering/pointwise.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "frontend/lowering/pointwise_strides.h"
+#include "frontend/lowering/promotion.h"
+#include "ir/ops/indexing.h"
 #include "ir/ops/views.h"
 
 namespace markstep::frontend {
 namespace {
 
-using Tensors = c10::SmallVector<const Tensor*, 3>;
-
-// Each kind has one dtype here, so promotion takes the highest kind, whatever the operands' ranks.
-int kind_of(DType dtype) {
-  return dtype == DType::kF32 ? 2 : dtype == DType::kI64 ? 1 : dtype == DType::kBool ? 0 : -1;
+// Whether `Scalar::to` gives this dtype without an error. It drops a fraction, and lets a negative
+// integer wrap around in an unsigned dtype.
+bool converts(const Number& number, DType dtype) {
+  if (is_in(kOnInexact, dtype) || number.kind == DType::kBool) return number.fits(dtype);
+  if (number.kind == DType::kC64 || !(std::abs(number.real) < 0x1p63)) return false;
+  if (dtype == DType::kBool) return true;
+  const int64_t whole = number.kind == DType::kF32 ? static_cast<int64_t>(std::floor(number.real))
+                        : is_unsigned(dtype)       ? std::abs(number.integer)
+                                                   : number.integer;
+  return Number{DType::kI64, number.real, whole}.fits(dtype);
 }
 
-// Positive if `a` lies outside `b` in memory, by the first tensor that can tell.
-int compare_axes(const Tensors& tensors, const Dims& shape, int64_t a, int64_t b) {
-  for (const Tensor* tensor : tensors) {
-    const auto stride = [&](int64_t axis) {
-      const int64_t own = axis - (shape.rank() - tensor->rank());
-      return own < 0 || tensor->shape()[own] != shape[axis] ? 0 : tensor->strides()[own];
-    };
-    if (stride(a) == 0 || stride(b) == 0) continue;
-    if (stride(a) != stride(b)) return stride(a) > stride(b) ? 1 : -1;
-    if (shape[a] > shape[b]) return 1;
+bool is_single_number(const TensorOrNumber& operand) {
+  if (!operand.tensor) return true;
+  for (int64_t axis = 0; axis < operand.tensor->rank(); ++axis) {
+    if (operand.tensor->shape()[axis] != 1 && operand.tensor->strides()[axis] != 0) return false;
   }
-  return 0;
-}
-
-// TensorIterator's rule. The comparison is no total order, so the way of sorting matters.
-Dims ordered_strides(const Tensors& tensors, const Dims& shape) {
-  Dims inner_first = identity_order(shape.rank());
-  std::ranges::reverse(inner_first);
-  for (int64_t next = 1; next < shape.rank(); ++next) {
-    for (int64_t moving = next, place = next - 1; place >= 0; --place) {
-      const int order = compare_axes(tensors, shape, inner_first[place], inner_first[moving]);
-      if (order < 0) break;
-      if (order > 0) std::swap(inner_first[place], inner_first[std::exchange(moving, place)]);
-    }
-  }
-  std::ranges::reverse(inner_first);
-  return dense_strides(shape, inner_first);
+  return true;
 }
 
 }  // namespace
 
-bool Pointwise::add_operand(int index, bool promotes) {
-  auto& [operand, does_promote] = operands_.emplace_back();
-  does_promote = promotes;
-  return call_.get(index, operand) && kind_of(operand.dtype()) >= 0 &&
-         (promotes || (operand.tensor && operand.dtype() == DType::kBool));
+bool Pointwise::look_at(int index, Value& /*later*/) {
+  return call_.get(index, operands_.emplace_back());
 }
 
-bool Pointwise::promote(bool in_place) {
-  bool has_float_tensor = false, has_other_tensor = false, has_mask = false;
-  for (const auto& [operand, promotes] : operands_) {
+bool Pointwise::look_at(int index, Condition& /*later*/) {
+  MS_INVARIANT(operands_.size() == conditions_, "a condition must precede the other operands");
+  ++conditions_;
+  TensorOrNumber& operand = operands_.emplace_back();
+  return call_.get(index, operand) && operand.tensor && operand.dtype() == DType::kBool;
+}
+
+bool Pointwise::look_at(int index, Factor& factor) {
+  factors_.push_back(&factor);
+  return call_.get(index, factor.number_);
+}
+
+bool Pointwise::look_at(int index, PromotedFactor& factor) {
+  if (!look_at(index, static_cast<Factor&>(factor))) return false;
+  promoted_numbers_.push_back(factor.number_);
+  return true;
+}
+
+bool Pointwise::promote() {
+  const std::optional<DType> common = promoted_dtype(promoted_operands(), promoted_numbers_);
+  if (!common) return false;
+  dtype_ = *common;
+  if (has(kIntegersBecomeFloats) && !is_in(kOnInexact, dtype_)) dtype_ = Call::default_dtype();
+  if ((static_cast<uint32_t>(takes_) & bits_of({dtype_})) == 0) return false;
+
+  for (const TensorOrNumber& operand : operands_) {
     if (operand.tensor && !broadcast_into(shape_, operand.tensor->shape())) return false;
-    if (!promotes) continue;
-    if (kind_of(operand.dtype()) > kind_of(dtype_)) dtype_ = operand.dtype();
-    has_mask |= operand.dtype() == DType::kBool;
-    if (operand.tensor)
-      (operand.dtype() == DType::kF32 ? has_float_tensor : has_other_tensor) = true;
   }
-  if (takes_ == Takes::kAnyAsFloats) dtype_ = DType::kF32;
-  if ((takes_ == Takes::kFloats && (has_other_tensor || !has_float_tensor || has_mask)) ||
-      (takes_ == Takes::kNumbers && has_mask) ||
-      (takes_ == Takes::kNumbersAndMasks && dtype_ == DType::kBool) ||
-      (takes_ == Takes::kMasks && dtype_ != DType::kBool) ||
-      (dtype_ == DType::kF32 && !has_float_tensor && !Call::default_dtype_is_f32())) {
-    return false;
+  for (const TensorOrNumber& operand : promoted_operands()) {
+    if (!accepts(operand)) return false;
   }
-  const std::optional<Tensor>& self = operands_[0].first.tensor;
-  if (in_place && (!self || self->shape() != shape_ || !self->is_writable())) return false;
-  const auto is_fine = [&](const auto& entry) {
-    const auto& [tensor, number] = entry.first;
-    if (!tensor) return number.fits(dtype_);
-    // Eager converts such a tensor first, and the copy's strides would steer the result's.
-    if (entry.second && tensor->dtype() != dtype_ &&
-        tensor->preserved_strides() != tensor->strides() && !tensor->is_contiguous() && !in_place) {
-      return false;
-    }
-    return !in_place || self->is_apart_from(*tensor);
-  };
-  const auto fits = [&](const Number& number) {
-    return number.kind != DType::kBool && number.fits(dtype_);
-  };
-  return std::ranges::all_of(operands_, is_fine) && std::ranges::all_of(factors_, fits);
+
+  keeps_second_precise_ =
+      has(kKeepsSecondPrecise) && is_16_bit_float(dtype_) && is_single_number(operands_[1]);
+  computed_dtype_ = has(kInOpmath) || keeps_second_precise_ ? opmath_dtype(dtype_) : dtype_;
+  return settle_factors();
+}
+
+bool Pointwise::accepts(const TensorOrNumber& operand) const {
+  const DType own = tensor_dtype(operand).value_or(operand.number.kind);
+  if (own == DType::kBool && has(kNoBooleanOperand)) return false;
+  if (has(kNoIntegerOperand) && !is_in(kOnInexact, own)) return false;
+  if (has(kSameDType) && tensor_dtype(operand) != dtype_) return false;
+  // ATen raises at once for a number that is zero, or wraps around to zero.
+  const bool is_integer_divisor =
+      has(kDividesBySecond) && is_integer(dtype_) && &operand == &operands_[1] && !operand.tensor;
+  return !is_integer_divisor ||
+         Element::of_integer(dtype_, operand.number.integer).as<int64_t>() != 0;
+}
+
+bool Pointwise::settle_factors() {
+  for (Factor* factor : factors_) {
+    if (!has(kChecksOwnFactors) && !converts(factor->number_, computed_dtype_)) return false;
+    factor->call_ = &call_;
+    factor->dtype_ = computed_dtype_;
+  }
+  return true;
 }
 
 void Pointwise::load(Value& value) {
-  const Operand& operand = operands_[next_++].first;
+  const bool is_second = next_ == 1;
+  const TensorOrNumber& operand = operands_[next_++];
+  const DType dtype = is_second && keeps_second_precise_ ? computed_dtype_ : dtype_;
   value =
-      operand.tensor ? cast(operand.tensor->value(), dtype_) : call_.scalar(operand.number, dtype_);
+      operand.tensor ? cast(operand.tensor->value(), dtype) : call_.scalar(operand.number, dtype);
+  value = cast(value, computed_dtype_);
+  if (is_second && has(kDividesBySecond) && is_integer(dtype_) && operand.tensor)
+    value = value + cast(check_none(equal(value, 0), "ZeroDivisionError"), dtype_);
 }
 
-Outcome Pointwise::finish(Value result, bool in_place, Leads leads) const {
-  if (!result) return kDecline;
-  result = broadcast(result, shape_);
-  if (!in_place) return give(Result{result, result_strides(leads)});
-  const Tensor& self = *operands_[0].first.tensor;
-  if (kind_of(result.dtype()) > kind_of(self.dtype())) return kDecline;
-  return give(self.write(cast(result, self.dtype())));
+Value Pointwise::rounded(Value result) const {
+  return broadcast(result.dtype() == computed_dtype_ ? cast(result, dtype_) : result, shape_);
 }
 
-Dims Pointwise::result_strides(Leads leads) const {
-  Tensors tensors;
-  for (const auto& [operand, promotes] : operands_) {
-    if (operand.tensor) tensors.push_back(&*operand.tensor);
+Outcome Pointwise::finish(Value result) const {
+  return result ? give(Result{rounded(result), result_strides()}) : kDecline;
+}
+
+Outcome Pointwise::finish(const std::pair<Value, Value>& results) const {
+  const Dims strides = result_strides();
+  return give(Result{rounded(results.first), strides}, Result{rounded(results.second), strides});
+}
+
+Dims Pointwise::result_strides() const {
+  if (!call_.needs_strides()) return {};
+  if (has(kContiguousResult)) return row_major_strides(shape_);
+  const std::optional<Tensor>& first = operands_[0].tensor;
+  if (has(kResultLikeFirst) && first && first->shape() == shape_) return first->preserved_strides();
+  c10::SmallVector<IteratedOperand, 3> iterated;
+  for (const TensorOrNumber& operand : operands_) {
+    const bool is_converted = iterated.size() >= conditions_ && operand.dtype() != dtype_;
+    iterated.push_back({operand.tensor ? &*operand.tensor : nullptr, is_converted});
   }
-  if (leads == Leads::kSecond && tensors.size() > 1) std::swap(tensors[0], tensors[1]);
-  const auto all = [&](auto holds) { return std::ranges::all_of(tensors, holds); };
-  if (tensors.size() == operands_.size() &&
-      all([&](const Tensor* each) { return each->shape() == shape_; })) {
-    if (all(std::mem_fn(&Tensor::is_contiguous))) return row_major_strides(shape_);
-    if (all(std::mem_fn(&Tensor::is_channels_last))) return dense_strides(shape_, {0, 2, 3, 1});
-    const Dims& first = tensors[0]->strides();
-    if (is_dense(shape_, first) &&
-        all([&](const Tensor* each) { return each->strides() == first; }))
-      return first;
-  }
-  return ordered_strides(tensors, shape_);
-}
-
-std::string in_place_name(std::string_view name) {
-  if (name == "pow.Tensor_Scalar") return "pow_.Scalar";
-  return std::string(name).insert(std::min(name.find('.'), name.size()), "_");
+  if (has(kFirstComesLast)) std::ranges::rotate(iterated, iterated.begin() + 1);
+  return pointwise_strides(iterated, shape_);
 }
 
 }  // namespace markstep::frontend

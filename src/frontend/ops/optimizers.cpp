@@ -1,5 +1,7 @@
 // The optimizers' `fused=True` ops. As expressions they join the sweep over all tensors, where
 // ATen's kernels would first need a copy of everything that they write.
+//
+// They compute in `opmath_dtype`, and round only what they write.
 #include <cmath>
 
 #include "frontend/lowering/lowering.h"
@@ -12,21 +14,27 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 bool is_one_float(const Tensor& tensor) {
-  return tensor.dtype() == DType::kF32 && product(tensor.shape()) == 1;
+  return is_floating(tensor.dtype()) && product(tensor.shape()) == 1;
 }
-
-Value only_element(const Tensor& tensor) { return reshape(tensor.value(), {}); }
 
 // What all fused optimizers take. Each of `states` has a tensor for each weight.
 struct FusedUpdate {
+  const Call& call;
   const Tensors &weights, &gradients;
   std::vector<const Tensors*> states;
   const Tensors* steps;
-  const Operand& rate;
+  const TensorOrNumber& rate;
   bool maximizes;
   const MaybeFloats &scale, &found_inf;
 
+  DType dtype() const { return opmath_dtype(weights[0].dtype()); }
+  Value scalar(double number) const { return call.scalar(number, dtype()); }
+  Value read(const Tensor& tensor) const { return cast(tensor.value(), dtype()); }
+  Value only_element(const Tensor& tensor) const { return reshape(read(tensor), {}); }
+
+  // Whether the arguments are valid, and the lowering gives what eager would.
   bool is_plain() const {
+    if (weights.empty() || !is_floating(weights[0].dtype())) return false;
     std::vector<const Tensors*> lists = states;
     lists.insert(lists.end(), {&weights, &gradients});
     const auto has_one_each = [&](const Tensors* list) { return list->size() == weights.size(); };
@@ -36,7 +44,7 @@ struct FusedUpdate {
     for (size_t index = 0; index < weights.size(); ++index) {
       if (!line_up(lists, index)) return false;
     }
-    return (rate.tensor ? is_one_float(*rate.tensor) : rate.number.fits(DType::kF32)) &&
+    return (rate.tensor ? is_one_float(*rate.tensor) : rate.number.fits(dtype())) &&
            (!scale || is_one_float(*scale)) && (!found_inf || is_one_float(*found_inf));
   }
 
@@ -48,107 +56,120 @@ struct FusedUpdate {
       const auto shares = [&](const Tensors* other) {
         return other != list && each.shares_storage((*other)[index]);
       };
-      return each.dtype() == DType::kF32 && each.shape() == weight.shape() &&
+      return each.dtype() == weights[0].dtype() && each.shape() == weight.shape() &&
              (weight.is_contiguous() ? each.is_contiguous()
                                      : weight.is_channels_last() && each.is_channels_last()) &&
              std::ranges::none_of(lists, shares);
     });
   }
 
-  Value learning_rate(const Call& call) const {
-    return rate.tensor ? only_element(*rate.tensor) : call.scalar(rate.number, DType::kF32);
+  Value learning_rate() const {
+    return rate.tensor ? only_element(*rate.tensor) : call.scalar(rate.number, dtype());
   }
 
-  // Unscaled, which the gradient itself then is too, and turned round to maximize.
+  // The gradient, divided by the loss scale and negated to maximize. As in eager, the division
+  // changes the tensor too.
   Value take_gradient(size_t index) const {
-    Value gradient = gradients[index].value();
+    Value gradient = read(gradients[index]);
     if (scale) gradient = write(gradients[index], gradient / only_element(*scale));
     return maximizes ? -gradient : gradient;
   }
 
   // Writes `value` unless the step is skipped, and returns it.
   Value write(const Tensor& tensor, Value value) const {
-    tensor.write(found_inf ? where(equal(only_element(*found_inf), 1), tensor.value(), value)
-                           : value);
+    const Value rounded = cast(value, tensor.dtype());
+    tensor.write(found_inf ? where(equal(only_element(*found_inf), 1), tensor.value(), rounded)
+                           : rounded);
     return value;
   }
 };
 
 template <bool kDecouplesDecay>
 Outcome fused_adam(Call& call, const Tensors& weights, const Tensors& gradients,
-                   const Tensors& means, const Tensors& squares, const Tensors& peaks,
-                   const Tensors& steps, const Operand& rate, double beta1, double beta2,
-                   double weight_decay, double epsilon, bool keeps_peaks, bool maximizes,
-                   const MaybeFloats& scale, const MaybeFloats& found_inf) {
-  FusedUpdate update{weights,   gradients, {&means, &squares}, &steps, rate,
-                     maximizes, scale,     found_inf};
-  if (keeps_peaks) update.states.push_back(&peaks);
+                   const Tensors& exp_avgs, const Tensors& exp_avg_sqs,
+                   const Tensors& max_exp_avg_sqs, const Tensors& steps, const TensorOrNumber& rate,
+                   double beta1, double beta2, double weight_decay, double epsilon, bool amsgrad,
+                   bool maximizes, const MaybeFloats& scale, const MaybeFloats& found_inf) {
+  FusedUpdate update{call,      weights, gradients, {&exp_avgs, &exp_avg_sqs}, &steps, rate,
+                     maximizes, scale,   found_inf};
+  if (amsgrad) update.states.push_back(&max_exp_avg_sqs);
   const auto is_share = [](double beta) { return beta >= 0 && beta < 1; };
-  if (!update.is_plain() || keeps_peaks == peaks.empty() || !is_share(beta1) || !is_share(beta2))
+  if (!update.is_plain() || amsgrad == max_exp_avg_sqs.empty() || !is_share(beta1) ||
+      !is_share(beta2))
     return kDecline;
-  // From the nearer end, as `lerp` goes.
-  const bool is_near_mean = static_cast<float>(1 - beta1) < 0.5F;
-  const Value lr = update.learning_rate(call), decay = call.scalar(weight_decay),
-              pull = call.scalar(is_near_mean ? 1 - beta1 : -beta1), kept = call.scalar(beta2),
-              added = call.scalar(1 - beta2), least = call.scalar(epsilon),
-              log_beta1 = call.scalar(std::log(beta1)), log_beta2 = call.scalar(std::log(beta2));
+  // The average moves as `lerp` would move it, from whichever end is nearer.
+  const bool starts_from_average = static_cast<float>(1 - beta1) < 0.5F;
+  const Value lr = update.learning_rate(), decay = update.scalar(weight_decay),
+              lerp_weight = update.scalar(starts_from_average ? 1 - beta1 : -beta1),
+              kept = update.scalar(beta2), added = update.scalar(1 - beta2),
+              eps = update.scalar(epsilon), log_beta1 = update.scalar(std::log(beta1)),
+              log_beta2 = update.scalar(std::log(beta2));
   for (size_t index = 0; index < weights.size(); ++index) {
-    Value weight = weights[index].value(), gradient = update.take_gradient(index);
+    Value weight = update.read(weights[index]), gradient = update.take_gradient(index);
     if (weight_decay != 0 && kDecouplesDecay) weight = weight * mul_add(-lr, decay, 1);
     if (weight_decay != 0 && !kDecouplesDecay) gradient = mul_add(weight, decay, gradient);
-    const Value before = means[index].value();
-    const Value mean = update.write(
-        means[index], mul_add(pull, gradient - before, is_near_mean ? before : gradient));
-    Value spread = update.write(squares[index],
-                                mul_add(added * gradient, gradient, squares[index].value() * kept));
-    if (keeps_peaks) spread = update.write(peaks[index], maximum(peaks[index].value(), spread));
+    const Value before = update.read(exp_avgs[index]);
+    const Value exp_avg = update.write(
+        exp_avgs[index],
+        mul_add(lerp_weight, gradient - before, starts_from_average ? before : gradient));
+    Value exp_avg_sq =
+        update.write(exp_avg_sqs[index],
+                     mul_add(added * gradient, gradient, update.read(exp_avg_sqs[index]) * kept));
+    if (amsgrad)
+      exp_avg_sq = update.write(max_exp_avg_sqs[index],
+                                maximum(update.read(max_exp_avg_sqs[index]), exp_avg_sq));
     // As 1 - beta^step, a bias correction would lose half of its digits in float32.
-    const Value step = only_element(steps[index]);
-    const Value stride = lr / expm1(step * log_beta1), root = sqrt(-expm1(step * log_beta2));
-    update.write(weights[index], weight + stride * mean / (sqrt(spread) / root + least));
+    const Value step = update.only_element(steps[index]);
+    const Value step_size = lr / expm1(step * log_beta1),
+                correction2_root = sqrt(-expm1(step * log_beta2));
+    update.write(weights[index],
+                 weight + step_size * exp_avg / (sqrt(exp_avg_sq) / correction2_root + eps));
   }
   return give();
 }
 
 Outcome fused_sgd(Call& call, const Tensors& weights, const Tensors& gradients,
-                  const Tensors& velocities, double weight_decay, double momentum,
-                  const Operand& rate, double dampening, bool looks_ahead, bool maximizes,
+                  const Tensors& momentum_buffers, double weight_decay, double momentum,
+                  const TensorOrNumber& rate, double dampening, bool nesterov, bool maximizes,
                   bool is_first_step, const MaybeFloats& scale, const MaybeFloats& found_inf) {
-  FusedUpdate update{weights, gradients, {}, nullptr, rate, maximizes, scale, found_inf};
-  if (momentum != 0) update.states.push_back(&velocities);
-  if (!update.is_plain() || (momentum == 0) != velocities.empty()) return kDecline;
-  const Value stride = -update.learning_rate(call), decay = call.scalar(weight_decay),
-              kept = call.scalar(momentum), added = call.scalar(1 - dampening);
+  FusedUpdate update{call, weights, gradients, {}, nullptr, rate, maximizes, scale, found_inf};
+  if (momentum != 0) update.states.push_back(&momentum_buffers);
+  if (!update.is_plain() || (momentum == 0) != momentum_buffers.empty()) return kDecline;
+  const Value step_size = -update.learning_rate(), decay = update.scalar(weight_decay),
+              kept = update.scalar(momentum), added = update.scalar(1 - dampening);
   for (size_t index = 0; index < weights.size(); ++index) {
-    const Value weight = weights[index].value();
+    const Value weight = update.read(weights[index]);
     Value gradient = update.take_gradient(index);
     if (weight_decay != 0) gradient = mul_add(weight, decay, gradient);
     if (momentum != 0) {
       const Value velocity = update.write(
-          velocities[index],
-          is_first_step ? gradient : mul_add(velocities[index].value(), kept, gradient * added));
-      gradient = looks_ahead ? mul_add(velocity, kept, gradient) : velocity;
+          momentum_buffers[index],
+          is_first_step ? gradient
+                        : mul_add(update.read(momentum_buffers[index]), kept, gradient * added));
+      gradient = nesterov ? mul_add(velocity, kept, gradient) : velocity;
     }
-    update.write(weights[index], mul_add(gradient, stride, weight));
+    update.write(weights[index], mul_add(gradient, step_size, weight));
   }
   return give();
 }
 
 Outcome fused_adagrad(Call& call, const Tensors& weights, const Tensors& gradients,
-                      const Tensors& sums, const Tensors& steps, const Operand& rate,
+                      const Tensors& sums, const Tensors& steps, const TensorOrNumber& rate,
                       double rate_decay, double weight_decay, double epsilon, bool maximizes,
                       const MaybeFloats& scale, const MaybeFloats& found_inf) {
-  const FusedUpdate update{weights, gradients, {&sums}, &steps, rate, maximizes, scale, found_inf};
+  const FusedUpdate update{call, weights,   gradients, {&sums},  &steps,
+                           rate, maximizes, scale,     found_inf};
   if (!update.is_plain()) return kDecline;
-  const Value lr = update.learning_rate(call), slowing = call.scalar(rate_decay),
-              decay = call.scalar(weight_decay), least = call.scalar(epsilon);
+  const Value lr = update.learning_rate(), lr_decay = update.scalar(rate_decay),
+              decay = update.scalar(weight_decay), eps = update.scalar(epsilon);
   for (size_t index = 0; index < weights.size(); ++index) {
-    const Value weight = weights[index].value();
+    const Value weight = update.read(weights[index]);
     Value gradient = update.take_gradient(index);
     if (weight_decay != 0) gradient = mul_add(weight, decay, gradient);
-    const Value total = update.write(sums[index], mul_add(gradient, gradient, sums[index].value()));
-    const Value stride = lr / mul_add(only_element(steps[index]) - 1, slowing, 1);
-    update.write(weights[index], weight - stride * gradient / (sqrt(total) + least));
+    const Value total =
+        update.write(sums[index], mul_add(gradient, gradient, update.read(sums[index])));
+    const Value step_size = lr / mul_add(update.only_element(steps[index]) - 1, lr_decay, 1);
+    update.write(weights[index], weight - step_size * gradient / (sqrt(total) + eps));
   }
   return give();
 }

@@ -81,6 +81,7 @@ Value decompose_complex(Function function, Value z) {
     case kLog2: return in_base(log(z), ln2);
     case kLog10: return in_base(log(z), ln10);
     case kSigmoid: return 1 / (1 + exp(-z));
+    case kSin: return make_complex(times_sine(cosh(y), x), sinh(y) * cos(x));
     case kTan: return parts_of(tanh(parts.mirrored().joined())).mirrored().joined();
     case kAsin: return complex_asin(parts).joined();
     case kAcos: return complex_acos(parts).joined();

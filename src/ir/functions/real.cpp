@@ -45,6 +45,11 @@ Value real_acosh(Value x) {
   return where(x < kDwarfsOne, log1p(mul_add(sqrt(t), sqrt(x + 1), t)), log(x) + std::numbers::ln2);
 }
 
+Value real_atanh(Value x) {
+  const Value size = abs(x);
+  return copysign(log1p((size + size) / (1 - size)) * 0.5, x);
+}
+
 // The cosine of an angle whose sine is x, and the other way round.
 Value other_leg(Value x) { return sqrt((1 - x) * (1 + x)); }
 
@@ -89,7 +94,7 @@ Value decompose_real(Function function, const Values& in) {
     case kCosh: return real_cosh(x);
     case kAsinh: return real_asinh(x);
     case kAcosh: return real_acosh(x);
-    case kAtanh: return copysign((log1p(x) - log1p(-x)) * 0.5, x);
+    case kAtanh: return real_atanh(x);
     case kTrunc: return where(x < 0, ceil(x), floor(x));
     case kHypot: return real_hypot(x, in[1]);
     case kPow: return is_integer(x.dtype()) ? integer_power(x, in[1]) : Value();

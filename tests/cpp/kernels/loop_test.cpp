@@ -117,7 +117,7 @@ TEST_P(Loops, OurOwnFunctionsOverAllFloats) {
                                                         {Function::kTanh, 3e-7, 0},
                                                         {Function::kErf, 4e-7, 2e-45}};
   for (const auto& [function, relative, absolute] : cases) {
-    const LoopSpec::Operand dense{DType::kF32, {0, 1}};
+    const LoopSpec::Array dense{DType::kF32, {0, 1}};
     Floats got = unwritten(std::ssize(x));
     std::byte* addresses[] = {bytes(x), bytes(got)};
     kernels
@@ -140,7 +140,7 @@ TEST_P(Loops, OurOwnFunctionsOverAllFloats) {
 
 TEST_P(Loops, ErfIsExactlyOneFarFromZero) {
   Floats x{3.95F, 4, 7, 1e30F, INFINITY, -3.95F, -5, -INFINITY}, got = unwritten(8);
-  const LoopSpec::Operand dense{DType::kF32, {0, 1}};
+  const LoopSpec::Array dense{DType::kF32, {0, 1}};
   std::byte* addresses[] = {bytes(x), bytes(got)};
   kernels
       .loop({{1, 8},
@@ -210,7 +210,7 @@ TEST_P(Loops, AnyStridesAndReductions) {
           std::pow(products[at] - means[place(at, kept_strides)], 2) / terms;
     }
 
-    const LoopSpec::Operand dense{DType::kF32, {shape[1] * shape[2], shape[2], 1}},
+    const LoopSpec::Array dense{DType::kF32, {shape[1] * shape[2], shape[2], 1}},
         reduced{DType::kF32, kept_strides};
     const LoopSpec spec{
         .shape = shape,
@@ -302,7 +302,7 @@ TEST_P(Loops, MachineCodeGivesTheInterpretersValuesForRandomFormulas) {
 
 TEST_P(Loops, AStoreInPlaceWaitsForLaterReadsOfTheOldValue) {
   Floats x = {1, 2, 3}, negated = unwritten(3);
-  const LoopSpec::Operand dense{DType::kF32, {3, 1}};
+  const LoopSpec::Array dense{DType::kF32, {3, 1}};
   const LoopSpec spec{{1, 3},
                       {dense, dense, dense},
                       {{Is::kLoad, DType::kF32, {0}},

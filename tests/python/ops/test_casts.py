@@ -16,10 +16,10 @@ def assert_equal(got, want):
 
 
 def convertible_values(source, target):
-    """C++ does not define the conversion of a float to an integer that cannot hold it."""
+    """Eager's loops disagree on floats that are far outside an integer dtype's range."""
     values = edge_values(source.to_real())
     if source.to_real().is_floating_point and not target.to_real().is_floating_point:
-        values = values if target == torch.bool else values.nan_to_num(0, 9, 99).abs() % 128
+        values = values if target == torch.bool else values.nan_to_num(0, 9, 99).fmod(128)
     return torch.complex(values, values.flip(0)) if source.is_complex else values
 
 

@@ -50,12 +50,19 @@ def test_the_rate_may_be_a_tensor_on_either_side(kind):
     met.clear_counters()
     check_program(lambda *where: train(*where, kind, {}, torch.tensor(0.1)))
     check_program(lambda *where: train(*where, kind, {}, torch.tensor(0.1).to(where[0])))
-    # The optimizer's constructor reads the rate, to check it.
-    assert met.executed_fallback_ops() == ["aten::_local_scalar_dense"]
+    assert met.executed_fallback_ops() == []
 
 
-def test_other_dtypes_run_on_eagers_kernel():
-    check_program(lambda *where: train(*where, AdamW, {}, dtype=torch.float64), tolerance=1e-14)
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [(torch.float64, 1e-14), (torch.bfloat16, 2**-7), (torch.float16, 2**-10)],
+    ids=str,
+)
+@pytest.mark.parametrize(("kind", "options"), [SETTINGS[3], SETTINGS[5], SETTINGS[7]])
+def test_other_dtypes_are_lowered_too(kind, options, dtype, tolerance):
+    met.clear_counters()
+    check_program(lambda *where: train(*where, kind, options, dtype=dtype), tolerance)
+    assert met.executed_fallback_ops() == []
 
 
 def test_a_schedule_compiles_nothing_new(device):

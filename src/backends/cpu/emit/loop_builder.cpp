@@ -82,7 +82,7 @@ class LoopBuilder {
     });
   }
 
-  // The hash tells 0 from -0.
+  // Equal constants are loaded once. Their hashes are compared too, since those tell 0 from -0.
   bool are_same(ValueId root, ValueId other) const {
     const Op& op = graph_.op_of(root);
     return root == other || (op.as<Constant>() != nullptr &&
@@ -135,7 +135,7 @@ class LoopBuilder {
   Cuts cuts_;
   LoopDescription loop_;
   std::vector<std::pair<ValueId, int>> computed_;
-  std::vector<std::pair<int, int>> loads_;  // Operand, value.
+  std::vector<std::pair<int, int>> loads_;  // Each load's operand, and its value.
 };
 
 }  // namespace

@@ -6,8 +6,8 @@
 
 namespace markstep::cpu {
 
-// How an operand's address follows the count. From each run's `cut` on, up to the next run's,
-// `cut` elements further is `stride` further in memory.
+// How an operand's address follows the loop's count. Each run is a group of axes that can be merged
+// into one. A step along it adds `cut` to the count, and `stride` elements to the address.
 struct Walk {
   struct Run {
     int64_t cut, stride;
@@ -25,13 +25,13 @@ struct Walk {
 // a shape on which every operand has plain strides.
 class Cuts {
  public:
-  // These change nothing if they return false.
+  // Each returns false, and changes nothing, if some cut would then not divide the next.
   bool add(int64_t cut);
   bool add(const Cuts& other);
   bool add(const Walk& walk);
 
   const Dims& list() const { return cuts_; }
-  // Outermost axis first; at least two axes.
+  // The shape has its outermost axis first, and at least two axes.
   std::vector<int64_t> shape(int64_t count) const;
   std::vector<int64_t> strides(const Walk& walk, int64_t count) const;
 
@@ -44,7 +44,8 @@ inline bool fits_width(Cuts cuts, int64_t width) {
   return width > 1 && cuts.add(width) && cuts.list()[1] == width;
 }
 
-// Whether the fused engine runs this node.
+// Whether a fused loop runs this node. It runs elementwise nodes of every arithmetic dtype, and
+// sums and moments of float32.
 bool is_loop_node(const Graph& graph, NodeId node);
 
 // What a loop node iterates over.
@@ -53,7 +54,7 @@ class Iteration {
   Iteration(const Plan& plan, NodeId node);
 
   int64_t count() const { return product(shape_); }
-  // Of one of the node's inputs or results.
+  // `value` is one of the node's inputs or results.
   Walk walk(ValueId value) const;
   // Whether the value is the whole of its root, visited in the order of memory.
   bool covers_root(ValueId value) const;

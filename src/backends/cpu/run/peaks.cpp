@@ -24,7 +24,7 @@ double peak_bytes(ThreadPool& workers) {
   constexpr int64_t kCount = int64_t{1} << 26;  // Well beyond any cache.
   const Memory data = allocate_uncached(4 * kCount);
   std::memset(data.get(), 0, 4 * kCount);
-  const LoopSpec::Operand dense{DType::kF32, {kCount, 1}};
+  const LoopSpec::Array dense{DType::kF32, {kCount, 1}};
   const auto negate = chosen_kernels().loop(
       {.shape = {1, kCount},
        .operands = {dense, dense},

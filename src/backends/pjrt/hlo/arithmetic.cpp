@@ -11,11 +11,11 @@ namespace markstep::pjrt {
 namespace {
 
 // Both as values of one shape, to which `shape` broadcasts too.
-Hlos matched(const Operand& a, const Operand& b, Dims shape = {}) {
+Hlos matched(const HloOrNumber& a, const HloOrNumber& b, Dims shape = {}) {
   const Hlo& model = a.value ? a.value : b.value;
   MS_INVARIANT(model, "no operand has a dtype");
   Hlos both;
-  for (const Operand* each : {&a, &b}) {
+  for (const HloOrNumber* each : {&a, &b}) {
     both.push_back(each->value ? each->value : model.builder->constant(model.dtype, each->number));
     MS_INVARIANT(both.back().dtype == model.dtype && broadcast_into(shape, both.back().shape),
                  "{} does not go with {}", both.back().type(), model.type());
@@ -38,12 +38,12 @@ FloatFormat format_of(DType dtype) {
 
 Hlo unary(std::string_view name, const Hlo& x) { return x.builder->op(name, {x}, x.type()); }
 
-Hlo binary(std::string_view name, const Operand& a, const Operand& b) {
+Hlo binary(std::string_view name, const HloOrNumber& a, const HloOrNumber& b) {
   const Hlos both = matched(a, b);
   return both[0].builder->op(name, both, both[0].type());
 }
 
-Hlo compare(std::string_view direction, const Operand& a, const Operand& b) {
+Hlo compare(std::string_view direction, const HloOrNumber& a, const HloOrNumber& b) {
   const Hlos both = matched(a, b);
   std::string attributes =
       text("comparison_direction = #stablehlo<comparison_direction {}>", direction);
@@ -53,13 +53,13 @@ Hlo compare(std::string_view direction, const Operand& a, const Operand& b) {
   return both[0].builder->op("compare", both, {DType::kBool, both[0].shape}, attributes);
 }
 
-Hlo select(const Hlo& condition, const Operand& a, const Operand& b) {
+Hlo select(const Hlo& condition, const HloOrNumber& a, const HloOrNumber& b) {
   const Hlos both = matched(a, b, condition.shape);
   return condition.builder->op("select", {broadcast(condition, both[0].shape), both[0], both[1]},
                                both[0].type());
 }
 
-Hlo rounded_product(const Operand& a, const Operand& b) {
+Hlo rounded_product(const HloOrNumber& a, const HloOrNumber& b) {
   const Hlo result = a * b;
   return select(is_nan(result), std::numeric_limits<double>::quiet_NaN(), result);
 }
@@ -83,7 +83,7 @@ Hlo rounded_to(const Hlo& x, DType dtype) {
   return convert(rounded, dtype);
 }
 
-Hlo make_complex(const Operand& real_part, const Operand& imaginary_part) {
+Hlo make_complex(const HloOrNumber& real_part, const HloOrNumber& imaginary_part) {
   const Hlos both = matched(real_part, imaginary_part);
   return both[0].builder->op("complex", both,
                              {result_dtype(Function::kComplex, both[0].dtype), both[0].shape});

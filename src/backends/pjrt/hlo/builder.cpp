@@ -23,7 +23,7 @@ std::string listed(const Hlos& values, std::string (*print)(const Hlo&)) {
   return all;
 }
 
-// Exact, since nine digits name any f32. What has no such form is written as its bytes.
+// Every literal is exact: nine digits identify any f32, and the other dtypes are written as bytes.
 std::string literal_text(DType dtype, const Element& element) {
   if (dtype == DType::kBool) return element.as<uint8_t>() != 0 ? "true" : "false";
   if (dtype == DType::kI64) return std::to_string(element.as<int64_t>());

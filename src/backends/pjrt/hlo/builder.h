@@ -30,14 +30,14 @@ using Hlos = std::vector<Hlo>;
 using Body = std::function<Hlos(const Hlos&)>;
 
 std::vector<Type> types_of(const Hlos& values);
-// array<i64: 1, 2>
+// Writes a list as `array<i64: 1, 2>`.
 std::string array_attribute(const Dims& items);
 // The amounts before and after each axis, as a matrix.
 std::string padding_attribute(const Dims& before, const Dims& after);
 
 class Builder {
  public:
-  // `precision` is that of products: DEFAULT, HIGH or HIGHEST.
+  // `precision` is that of matmuls and convolutions: DEFAULT, HIGH or HIGHEST.
   explicit Builder(std::string_view precision);
 
   const std::string& precision_attribute() const { return precision_; }
@@ -55,7 +55,7 @@ class Builder {
   std::string region(const std::vector<Type>& arguments, const Body& body);
 
   Hlo constant(DType dtype, double value);
-  // Exactly, and of any dtype.
+  // This form is exact in every dtype.
   Hlo constant(DType dtype, const Element& element);
 
   // A module whose function `main` returns these.

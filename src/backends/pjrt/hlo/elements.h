@@ -7,15 +7,13 @@
 
 namespace markstep::pjrt {
 
-inline constexpr DType kU16{27}, kU32{28}, kU64{29}, kComplex64{9}, kComplex128{10};
+inline constexpr DType kU16{27}, kU32{28}, kU64{29};
 
-// Dtypes that StableHLO lacks are only ever moved, so unsigned integers stand in for them. Booleans
+// Unsigned integers hold the bits of the dtypes that StableHLO lacks. Booleans
 // are bytes, because a storage that is seen as booleans may hold any other data as well.
 DType held_as(DType dtype);
 
-// As StableHLO writes it. Here `kBool` is a predicate.
+// The dtype's name in StableHLO, or nothing if it has none. Here `kBool` means a predicate.
 std::string_view element_name(DType dtype);
-
-bool is_float(DType dtype);
 
 }  // namespace markstep::pjrt

@@ -14,7 +14,8 @@ bool has_op_in_stablehlo(Function function, DType dtype) {
     case kHypot:
       return false;
     // XLA's complex root ignores the sign of a zero, which chooses the side of the branch cut.
-    case kSqrt: case kSigmoid: return !is_complex(dtype);
+    // Its complex sine loses digits near zero.
+    case kSqrt: case kSin: case kSigmoid: return !is_complex(dtype);
     // XLA's integer power reads only the lowest bits of the exponent.
     case kPow: return !is_integer(dtype);
     default: return true;

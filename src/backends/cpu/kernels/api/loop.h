@@ -49,7 +49,8 @@ constexpr DType held_dtype(DType dtype) {
 }
 
 struct LoopSpec {
-  struct Operand {
+  // An operand in memory. Its strides count elements.
+  struct Array {
     DType dtype;
     Sizes strides;
   };
@@ -58,7 +59,7 @@ struct LoopSpec {
     Kind kind;
     // A function is computed in the held dtype. Only a cast rounds or wraps to a narrower one.
     DType dtype;
-    // The operand of a load; otherwise earlier values.
+    // A load's one argument is an operand. Other arguments are earlier values.
     std::vector<int> arguments;
     Function function = {};
 
@@ -67,20 +68,21 @@ struct LoopSpec {
   struct Result {
     enum class Kind : uint8_t { kStore, kSum, kMoments };
     Kind kind;
-    // A stored value is no load, and is stored once.
+    // A stored value must not be a load, and must not be stored twice.
     int value;
-    // Dense. A reduction's has stride 0 on the reduced axes; the variance goes to the next one.
+    // The operand is dense, with stride 0 on any reduced axes. Moments write the mean to it, and
+    // the variance to the next operand.
     int operand;
     // A load whose memory this store may share, or -1.
     int overwrites = -1;
   };
 
-  // At least two axes. The last is the columns; all others together are the rows.
+  // It has at least two axes. The last is the columns, and all others together are the rows.
   Sizes shape;
-  std::vector<Operand> operands = {};
+  std::vector<Array> operands = {};
   std::vector<Value> values = {};
   std::vector<Result> results = {};
-  // Left empty, the loop cuts its work for this many threads itself.
+  // If this is empty, the loop cuts its own work into blocks for `threads` threads.
   Blocks blocks = {};
   int threads = 1;
   bool allows_machine_code = true;
@@ -92,15 +94,15 @@ class Loop {
 
   virtual void run(Addresses operands, ThreadPool& workers) const = 0;
 
-  // The same in parts, as another kernel's epilogue. Each block reduces into its own share of
-  // `partials`, and `finish` adds these up in a fixed order.
+  // These run the loop a block at a time, as another kernel's epilogue. Each block reduces into its
+  // own share of `partials`, and `finish` adds the shares up in a fixed order.
   virtual int64_t block_count() const = 0;
   virtual int64_t partial_count() const = 0;
   virtual void run_block(Addresses operands, double* partials, int64_t block,
                          Scratch& scratch) const = 0;
   virtual void finish(Addresses operands, const double* partials, Scratch& scratch) const = 0;
 
-  // Whole rows of a loop with no reductions, as another kernel's prologue.
+  // Runs whole rows of a loop that has no reductions, as another kernel's prologue.
   virtual void run_rows(Addresses operands, int64_t first, int64_t last,
                         Scratch& scratch) const = 0;
 };

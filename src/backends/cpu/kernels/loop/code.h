@@ -1,4 +1,5 @@
-// A loop's values as instructions on as few tiles as will do, so that all stay in L1.
+// A loop's values, compiled to the interpreter's instructions. They share as few tiles as they can,
+// so that all tiles stay in L1.
 #pragma once
 
 #include <array>
@@ -9,7 +10,7 @@
 
 namespace markstep::kernels {
 
-// For each value, the last that reads it, or else itself.
+// Gives, for each value, the last value that reads it. A value that nothing reads gets itself.
 std::vector<int> last_readers(const LoopSpec& spec);
 
 // Registers are numbered as the spec's values; several may take turns on one tile.

@@ -9,11 +9,11 @@
 namespace markstep::kernels {
 namespace {
 
-using Operand = Space::Operand;
+using Addressing = Space::Addressing;
 constexpr int64_t kTileElements = 512;
 // From this width on, a tile of one row costs less than gathering several.
 constexpr int64_t kWideRow = 128;
-// Narrow enough that a transposed operand's cache lines are used up while in L1.
+// Tiles this narrow use up a transposed operand's cache lines before those leave L1.
 constexpr int64_t kTransposedColumns = 32;
 
 }  // namespace
@@ -39,24 +39,24 @@ class Interpreter::Pass {
   void run_tile(Addresses operands, int64_t row, int64_t column, int64_t rows, int64_t columns) {
     const int64_t count = rows * columns;
     const auto offset = [&](int index) {
-      const Operand& operand = space_.operands[index];
+      const Addressing& operand = space_.operands[index];
       return offsets_[index] + row * operand.row_stride + column * operand.column_stride;
     };
     const auto address = [&](int index) {
       return operands[index] + offset(index) * space_.operands[index].bytes;
     };
-    const auto is_flat = [&](const Operand& operand) {
+    const auto is_flat = [&](const Addressing& operand) {
       return operand.column_stride == 1 && (rows == 1 || operand.row_stride == columns);
     };
     const auto patch = [&](int index) -> Patch {
-      const Operand& operand = space_.operands[index];
+      const Addressing& operand = space_.operands[index];
       if (is_flat(operand)) return {address(index), 1, count, 0, 1};
       return {address(index), rows, columns, operand.row_stride, operand.column_stride};
     };
 
     Gathered* gathered = gathered_;
     for (const Code::Load& load : code_.loads) {
-      const Operand& operand = space_.operands[load.operand];
+      const Addressing& operand = space_.operands[load.operand];
       Gathered& last = *gathered++;
       std::byte* data = address(load.operand);
       if (operand.is_held_as_stored && is_flat(operand)) {
@@ -123,7 +123,7 @@ class Interpreter::Pass {
 
 Interpreter::Interpreter(const LoopSpec& spec, const Space& space) : space_(space), code_(spec) {
   for (const Code::Load& load : code_.loads) {
-    const Operand& operand = space_.operands[load.operand];
+    const Addressing& operand = space_.operands[load.operand];
     has_transposed_ |= operand.column_stride > 1 && operand.row_stride == 1;
     rows_join_ &=
         operand.row_stride == 0 || operand.row_stride == space_.columns * operand.column_stride;
@@ -137,7 +137,7 @@ void Interpreter::run(Addresses operands, const Totals* totals, const Rectangle&
   const int64_t tile_columns = width <= widest ? width : even_part(width, widest, kStride);
   int64_t tile_rows = kTileElements / tile_columns;
   if (tile_columns >= kWideRow && !(rows_join_ && tile_columns == space_.columns)) tile_rows = 1;
-  // Whole vectors, where a few rows fewer give that.
+  // Drop a few rows if the tile is then a whole number of vectors.
   const int64_t whole = kLanes / std::gcd<int64_t>(kLanes, tile_columns);
   if (tile_rows > whole) tile_rows -= tile_rows % whole;
   tile_rows = std::min({tile_rows, space_.slab_rows, area.last_row - area.first_row});

@@ -84,7 +84,7 @@ int64_t gather_summed_rows(LoopSpec& spec, const Sizes& strides) {
     std::ranges::transform(order, sizes.begin(), [&](size_t axis) { return old[axis]; });
   };
   reorder(spec.shape);
-  for (LoopSpec::Operand& operand : spec.operands) reorder(operand.strides);
+  for (LoopSpec::Array& operand : spec.operands) reorder(operand.strides);
   return row_count(Sizes(spec.shape.begin() + (summed - order.begin()), spec.shape.end()));
 }
 

@@ -41,7 +41,7 @@ Reducer* Reducer::for_each_reduction(const Space& space, const Totals* totals,
                                      int64_t tile_elements, Scratch& scratch) {
   auto* all = scratch.take<Reducer>(std::ssize(space.reductions));
   for (size_t index = 0; index < space.reductions.size(); ++index) {
-    const Space::Operand& result = space.operands[space.reductions[index].operand];
+    const Space::Addressing& result = space.operands[space.reductions[index].operand];
     new (all + index) Reducer(result.row_stride, result.column_stride, totals[index].squares,
                               tile_elements, scratch);
   }

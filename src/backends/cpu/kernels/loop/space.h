@@ -10,7 +10,7 @@ struct Rectangle {
 };
 
 struct Space {
-  struct Operand {
+  struct Addressing {
     int64_t bytes, row_stride, column_stride;
     bool is_held_as_stored;
     Sizes outer_strides;
@@ -28,7 +28,7 @@ struct Space {
     for (const LoopSpec::Result& result : spec.results) {
       if (result.kind == LoopSpec::Result::Kind::kStore) continue;
       reductions.push_back(result);
-      const Operand& total = operands[result.operand];
+      const Addressing& total = operands[result.operand];
       sums_down_columns |= total.row_stride == 0 && total.column_stride != 0;
     }
   }
@@ -52,13 +52,14 @@ struct Space {
 
   Sizes outer_shape;
   int64_t slab_rows, columns;
-  std::vector<Operand> operands;
+  std::vector<Addressing> operands;
   std::vector<LoopSpec::Result> reductions;
   // Whether some reduction keeps the columns and sums the rows.
   bool sums_down_columns = false;
 };
 
-// Where a reduction's element 0 would be totalled, and how far behind it its square.
+// A reduction's running totals. The sum for element i is at `sums[i]`, and its sum of squares at
+// `sums[squares + i]`.
 struct Totals {
   double* sums;
   int64_t squares;

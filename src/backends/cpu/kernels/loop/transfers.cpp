@@ -11,7 +11,7 @@ namespace {
 // A byte that holds a boolean.
 enum class Flag : uint8_t {};
 
-// The high half of a float that was rounded before.
+// A bfloat16 is the high half of a float. A cast has rounded it already, so a store only truncates.
 struct BFloat16Bits {
   uint16_t bits;
 

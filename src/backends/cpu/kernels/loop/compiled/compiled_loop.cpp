@@ -47,7 +47,7 @@ Rectangle CompiledLoop::run(Addresses operands, const Totals* totals, const Rect
       steps[stream] = tile_columns * int64_t{sizeof(float)};
       starts[stream] = scratch.take<std::byte>(tile_rows * steps[stream]);
     } else {
-      const Space::Operand& operand = space_.operands[operands_[stream]];
+      const Space::Addressing& operand = space_.operands[operands_[stream]];
       steps[stream] = operand.row_stride * operand.bytes;
     }
   }
@@ -55,7 +55,7 @@ Rectangle CompiledLoop::run(Addresses operands, const Totals* totals, const Rect
 
   const auto run_tile = [&](int64_t row, int64_t column, int64_t rows, int64_t columns) {
     const auto offset = [&](int index) {
-      const Space::Operand& operand = space_.operands[index];
+      const Space::Addressing& operand = space_.operands[index];
       return offsets[index] + row * operand.row_stride + column * operand.column_stride;
     };
     for (int64_t stream = 0; stream < count; ++stream) {

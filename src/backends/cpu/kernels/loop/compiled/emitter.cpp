@@ -98,7 +98,7 @@ class Emitter {
 
  private:
   // Where the first of a value's vectors is, and how far on the next.
-  struct Operand {
+  struct Location {
     Place first;
     int64_t step;
 
@@ -143,22 +143,22 @@ class Emitter {
     for (const Formula::Step& step : formula_.steps) {
       const bool has_stream = step.opcode >= Opcode::kLoad && step.opcode <= Opcode::kStore;
       if (!has_stream || !formula_.streams[step.detail].is_in_far_memory) continue;
-      Operand ahead = stream_operand(step.detail, kRax);
+      Location ahead = stream_operand(step.detail, kRax);
       ahead.first.offset = kPrefetchBytes;
       for (int i = 0; i < vectors_; i += kAlignment / ahead.step) code_.prefetch(ahead[i]);
     }
   }
 
-  Operand stream_operand(uint32_t stream, Gpr base) {
+  Location stream_operand(uint32_t stream, Gpr base) {
     const unsigned element_bytes = formula_.streams[stream].element_bytes;
     if (!formula_.streams[stream].steps_along_row) return {spread(stream), 0};
     code_.integer(IntegerOp::kMove, base, Place::at(kStreams, 8 * stream));
     return {{Place::Kind::kMemory, base, 0, kColumn, element_bytes}, element_bytes * kVectorFloats};
   }
 
-  Operand registers_of(int64_t slot) const { return {Place::in(slot * vectors_), 0}; }
+  Location registers_of(int64_t slot) const { return {Place::in(slot * vectors_), 0}; }
 
-  Operand operand(int value, Gpr base) {
+  Location operand(int value, Gpr base) {
     const Formula::Step& step = formula_.steps[value];
     if (const auto slot = std::ranges::find(slots_, value); slot != slots_.end()) {
       return registers_of(slot - slots_.begin());
@@ -176,14 +176,14 @@ class Emitter {
   }
 
   // With `reuses`, it may be the slot of an argument that this step is the last to read.
-  Operand take_slot(int value, bool reuses) {
+  Location take_slot(int value, bool reuses) {
     const auto wait = [&](int held) {
       const bool is_argument = next_reader(held, now_) == now_;
       const bool ends_here = is_argument && next_reader(held, now_ + 1) == INT32_MAX;
       return reuses && ends_here ? INT64_MAX : next_reader(held, now_);
     };
     const auto slot = std::ranges::max_element(slots_, {}, wait);
-    const Operand registers = registers_of(slot - slots_.begin());
+    const Location registers = registers_of(slot - slots_.begin());
     if (next_reader(*slot, now_ + 1) != INT32_MAX && spilled_.emplace(*slot, stack_used_).second) {
       for (int i = 0; i < vectors_; ++i, stack_used_ += kVectorBytes) {
         code_.vector(kMoveOut, registers[i].base, 0, Place::at(kRsp, stack_used_));
@@ -202,17 +202,17 @@ class Emitter {
 
   void emit_step(const Formula::Step& step) {
     if (step.opcode == Opcode::kConstant || step.opcode == Opcode::kLoad) return;
-    std::array<Operand, 3> from{};
+    std::array<Location, 3> from{};
     for (size_t at = 0; at < 3 && step.arguments[at] != kNone; ++at)
       from[at] = operand(step.arguments[at], kBases[at]);
     if (step.opcode == Opcode::kStore) return store(step, from[0]);
     if (step.opcode == Opcode::kLoadNarrow) from[0] = stream_operand(step.detail, kBases[0]);
     if (step.opcode == Opcode::kSelect && !from[0].first.is_register()) {
-      const Operand mask = take_slot(step.arguments[0], false);
+      const Location mask = take_slot(step.arguments[0], false);
       for (int i = 0; i < vectors_; ++i) code_.vector(kMove, mask[i].base, 0, from[0][i]);
       from[0] = mask;
     }
-    const Operand to = take_slot(now_, true);
+    const Location to = take_slot(now_, true);
     for (int i = 0; i < vectors_; ++i)
       compute(step, to[i].base, from[0][i], from[1][i], from[2][i]);
   }
@@ -250,8 +250,8 @@ class Emitter {
     code_.vector(kMulAddTarget, to, held(a), b);
   }
 
-  void store(const Formula::Step& step, Operand from) {
-    const Operand to = stream_operand(step.detail, kBases[1]);
+  void store(const Formula::Step& step, Location from) {
+    const Location to = stream_operand(step.detail, kBases[1]);
     for (int i = 0; i < vectors_; ++i) {
       const int value = held(from[i]);
       if (to.first.scale == sizeof(float)) {

@@ -59,7 +59,8 @@ Term clamp(Term x, float least, float most) {
   return step(Opcode::kLesser, {most, step(Opcode::kGreater, {least, x})});
 }
 
-// A value in both forms. The one that nothing uses is dropped later.
+// A value as a number, and as a mask of where it is not zero. The steps of a form that nothing uses
+// are dropped later.
 struct Forms {
   Term number, mask;
 

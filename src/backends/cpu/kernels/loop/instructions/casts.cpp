@@ -12,9 +12,20 @@
 namespace markstep::kernels {
 namespace {
 
-// Converts as PyTorch does, and widens the result to the type that a register holds.
+// Converts as PyTorch does. Its kernels let a negative float wrap around in an unsigned dtype,
+// which AVX-512's own instructions would not.
+template <class From, class To>
+To converted(From x) {
+  if constexpr (!std::is_integral_v<From> && std::is_unsigned_v<To> && sizeof(To) >= 4) {
+    const auto number = c10::convert<double>(x);
+    if (sizeof(To) == 4 || number < 0) return static_cast<To>(c10::convert<int64_t>(number));
+  }
+  return c10::convert<To>(x);
+}
+
+// The result is then widened to the type that a register holds.
 template <class From, class To, class Held>
-constexpr Instruction kConvert = on_elements<c10::convert<To, From>, Held, From>;
+constexpr Instruction kConvert = on_elements<converted<From, To>, Held, From>;
 
 template <class From>
 Instruction cast_from(DType to) {

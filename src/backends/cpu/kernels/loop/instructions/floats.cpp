@@ -30,8 +30,9 @@ Instruction instruction_of_either_width(Function function) {
     case kAtan: return on_vectors<T, [](V x) { return x.atan(); }>;
     case kSinh: return on_vectors<T, [](V x) { return x.sinh(); }>;
     case kCosh: return on_vectors<T, [](V x) { return x.cosh(); }>;
-    case kAsinh: return on_vectors<T, [](V x) { return x.asinh(); }>;
-    case kAcosh: return on_vectors<T, [](V x) { return x.acosh(); }>;
+    // The vector forms of these two overflow where x * x does, so eager avoids them as well.
+    case kAsinh: return on_elements<[](T x) { return std::asinh(x); }, T, T>;
+    case kAcosh: return on_elements<[](T x) { return std::acosh(x); }, T, T>;
     case kAtanh: return on_vectors<T, [](V x) { return x.atanh(); }>;
     case kFloor: return on_vectors<T, [](V x) { return x.floor(); }>;
     case kCeil: return on_vectors<T, [](V x) { return x.ceil(); }>;
