@@ -12,21 +12,22 @@ namespace {
 
 using Bytes = std::span<std::byte>;
 
-void combine(const std::string& reduction, at::Tensor& total, const at::Tensor& next) {
-  if (reduction == "sum") {
+void combine(Collective::Reduction reduction, at::Tensor& total, const at::Tensor& next) {
+  using enum Collective::Reduction;
+  if (reduction == kSum) {
     total.add_(next);
-  } else if (reduction == "mul") {
+  } else if (reduction == kProduct) {
     total.mul_(next);
-  } else if (reduction == "and") {
+  } else if (reduction == kAnd) {
     total.bitwise_and_(next);
-  } else if (reduction == "or") {
+  } else if (reduction == kOr) {
     total.bitwise_or_(next);
   } else {
-    total = reduction == "min" ? total.minimum(next) : total.maximum(next);
+    total = reduction == kMin ? total.minimum(next) : total.maximum(next);
   }
 }
 
-// Times a float, integers would pass through float32.
+// Multiplying integers by a float would round them to float32.
 at::Tensor scaled(const at::Tensor& total, double scale) {
   if (scale == 1) return total;
   if (total.is_floating_point() || total.is_complex()) return total.mul(scale);
@@ -36,14 +37,16 @@ at::Tensor scaled(const at::Tensor& total, double scale) {
 
 class Exchange {
  public:
-  Exchange(const Collective& collective, DType dtype, int64_t count, Memory data, Round& round)
-      : call_(collective),
+  Exchange(const CollectiveCall& call, DType dtype, int64_t count, Memory data, Round& round)
+      : collective_(call.collective),
+        scale_(call.scale),
         dtype_(dtype),
         count_(count),
         data_(std::move(data)),
         round_(round),
-        size_(std::ssize(collective.members)),
-        own_(std::ranges::find(collective.members, round.rank()) - collective.members.begin()) {}
+        size_(collective_.members().rank()),
+        own_(std::ranges::find(collective_.members(), round.rank()) -
+             collective_.members().begin()) {}
 
   Memory reduce() {
     const auto length = std::ssize(share(own_));
@@ -57,18 +60,20 @@ class Exchange {
     return spread_shares(Collective::kNobody);
   }
 
-  // By way of shares, so that the source sends its data about twice, and not once for each member.
+  // The data goes by way of shares, so that the root sends its data about twice, and not once for
+  // each member.
   Memory broadcast() {
-    if (round_.rank() == call_.source) {
+    const auto root = static_cast<int>(collective_.root);
+    if (round_.rank() == root) {
       for_others([&](int64_t other, int rank) { round_.send(share(other), rank); });
     } else {
-      round_.receive(share(own_), call_.source);
+      round_.receive(share(own_), root);
     }
     round_.finish();
-    return spread_shares(call_.source);
+    return spread_shares(root);
   }
 
-  // Member j gets part j of `parts`, or with one part, the whole.
+  // Member j gets part j of the data. If there is only one part, each member gets all of it.
   Memory deal(int64_t parts) {
     const int64_t length = count_ * size_of(dtype_) / parts;
     const auto sent_to = [&](int64_t member) { return part(data_, member % parts, length); };
@@ -84,14 +89,20 @@ class Exchange {
 
   Memory route() {
     const int64_t length = count_ * size_of(dtype_);
-    Memory result = call_.source == round_.rank() ? data_ : allocate(length);
-    if (call_.source == Collective::kNobody) {
-      std::memset(result.get(), 0, length);
-    } else if (call_.source != round_.rank()) {
-      round_.receive(part(result, 0, length), call_.source);
+    const int rank = round_.rank();
+    int source = Collective::kNobody;
+    for (const Dims& pair : collective_.pairs) {
+      if (pair[1] == rank) source = static_cast<int>(pair[0]);
     }
-    for (const int target : call_.targets) {
-      if (target != round_.rank()) round_.send(part(data_, 0, length), target);
+    Memory result = source == rank ? data_ : allocate(length);
+    if (source == Collective::kNobody) {
+      std::memset(result.get(), 0, length);
+    } else if (source != rank) {
+      round_.receive(part(result, 0, length), source);
+    }
+    for (const Dims& pair : collective_.pairs) {
+      if (pair[0] == rank && pair[1] != rank)
+        round_.send(part(data_, 0, length), static_cast<int>(pair[1]));
     }
     round_.finish();
     return result;
@@ -102,7 +113,7 @@ class Exchange {
     return {memory.get() + index * length, static_cast<size_t>(length)};
   }
 
-  // The elements that one member answers for.
+  // The elements that one member combines and then sends to the others.
   Bytes share(int64_t member) const {
     const auto edge = [&](int64_t at) {
       return data_.get() + count_ * at / size_ * size_of(dtype_);
@@ -110,16 +121,16 @@ class Exchange {
     return {edge(member), edge(member + 1)};
   }
 
-  // Each starts with its neighbour, lest all send to one at once.
+  // Each member starts with its neighbour, so that they do not all send to the same one first.
   template <class Visit>
   void for_others(Visit visit) const {
     for (int64_t step = 1; step < size_; ++step) {
       const int64_t other = (own_ + step) % size_;
-      visit(other, call_.members[other]);
+      visit(other, static_cast<int>(collective_.members()[other]));
     }
   }
 
-  // In blocks that stay in the cache, and in float32 at least.
+  // Combines the terms in blocks that stay in the cache, and in float32 at least.
   void add_up(const Memory& terms, int64_t length) const {
     constexpr int64_t kBlock = 1 << 16;
     const PlainDispatch plain;
@@ -134,12 +145,12 @@ class Exchange {
       at::Tensor total = term(0);
       if (c10::isReducedFloatingType(total.scalar_type())) total = total.to(c10::kFloat);
       for (int64_t member = 1; member < size_; ++member)
-        combine(call_.reduction, total, term(member));
-      term(own_).copy_(scaled(total, call_.scale));
+        combine(collective_.reduction, total, term(member));
+      term(own_).copy_(scaled(total, scale_));
     }
   }
 
-  // `complete` is a rank that needs nothing.
+  // Sends each share to all. `complete` is a rank that has them all already.
   Memory spread_shares(int complete) {
     for_others([&](int64_t other, int rank) {
       if (round_.rank() != complete) round_.receive(share(other), rank);
@@ -149,7 +160,8 @@ class Exchange {
     return data_;
   }
 
-  const Collective& call_;
+  const Collective& collective_;
+  double scale_;
   DType dtype_;
   int64_t count_;
   Memory data_;
@@ -159,19 +171,18 @@ class Exchange {
 
 }  // namespace
 
-Memory exchange(const Collective& collective, DType dtype, int64_t count, Memory data,
-                Round& round) {
+Memory exchange(const CollectiveCall& call, DType dtype, int64_t count, Memory data, Round& round) {
   using enum Collective::Kind;
-  Exchange work(collective, dtype, count, std::move(data), round);
-  switch (collective.kind) {
-    case kReduce:
+  Exchange work(call, dtype, count, std::move(data), round);
+  switch (call.collective.kind) {
+    case kAllReduce:
       return work.reduce();
     case kBroadcast:
       return work.broadcast();
-    case kGather:
+    case kAllGather:
       return work.deal(1);
     case kAllToAll:
-      return work.deal(std::ssize(collective.members));
+      return work.deal(call.collective.members().rank());
     default:
       return work.route();
   }

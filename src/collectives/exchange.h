@@ -12,7 +12,6 @@
 namespace markstep::collectives {
 
 // Takes `count` elements, and gives the results, perhaps in the same memory.
-Memory exchange(const Collective& collective, DType dtype, int64_t count, Memory data,
-                Round& round);
+Memory exchange(const CollectiveCall& call, DType dtype, int64_t count, Memory data, Round& round);
 
 }  // namespace markstep::collectives

@@ -2,7 +2,6 @@
 
 #include <cstring>
 #include <future>
-#include <numeric>
 #include <system_error>
 
 #include "collectives/blame.h"
@@ -24,11 +23,13 @@ struct Abandoned : std::exception {
   std::string reason;
 };
 
-bool is_message(const Collective& call) { return call.kind == Collective::Kind::kMessage; }
+bool is_message(const CollectiveCall& call) {
+  return call.collective.kind == Collective::Kind::kMessage;
+}
 
-Tag tag_of(const Collective& call) {
+Tag tag_of(const CollectiveCall& call) {
   if (!is_message(call)) return kCollectives;
-  return call.members[0] < call.members[1] ? kMessagesUp : kMessagesDown;
+  return call.collective.members()[0] < call.collective.members()[1] ? kMessagesUp : kMessagesDown;
 }
 
 void wait_interruptibly(Transfer& transfer) {
@@ -39,10 +40,10 @@ void wait_interruptibly(Transfer& transfer) {
 
 class Group::Work final : public Transfer {
  public:
-  Work(std::shared_ptr<Group> group, Collective collective)
+  Work(std::shared_ptr<Group> group, CollectiveCall call)
       : group_(std::move(group)),
-        lane_(&group_->lane_of(collective)),
-        state_(new State{std::move(collective)}) {}
+        lane_(&group_->lane_of(call)),
+        state_(new State{std::move(call)}) {}
 
   void start(std::span<const Type> types, const std::byte* const* inputs) override {
     int64_t bytes = 0;
@@ -82,7 +83,7 @@ class Group::Work final : public Transfer {
  private:
   // What the lane holds. Were it to hold the group, it could be left to join its own thread.
   struct State {
-    Collective call;
+    CollectiveCall call;
     Memory data = {};
     DType dtype = DType::kU8;
     int64_t bytes = 0;
@@ -142,18 +143,18 @@ class Group::Work final : public Transfer {
 
 Group::Group(std::shared_ptr<Link> link, std::chrono::milliseconds timeout)
     : link_(std::move(link)), timeout_(timeout) {
-  lane_of({Collective::Kind::kGather, "", {}});
+  lane_of({{Collective::Kind::kAllGather, {}}, ""});
 }
 
 Group::~Group() { end_with({ErrorKind::kRuntime, "this replica has ended"}); }
 
-std::shared_ptr<Transfer> Group::prepare(Collective collective) {
-  return std::make_shared<Work>(shared_from_this(), std::move(collective));
+std::shared_ptr<Transfer> Group::prepare(CollectiveCall call) {
+  return std::make_shared<Work>(shared_from_this(), std::move(call));
 }
 
-Lane& Group::lane_of(const Collective& collective) {
-  const std::pair key = is_message(collective)
-                            ? std::pair(collective.members[0], collective.members[1])
+Lane& Group::lane_of(const CollectiveCall& call) {
+  const std::pair key = is_message(call)
+                            ? std::pair(call.collective.members()[0], call.collective.members()[1])
                             : std::pair(Collective::kNobody, Collective::kNobody);
   const std::lock_guard lock(mutex_);
   try {
@@ -170,22 +171,24 @@ Lane& Group::lane_of(const Collective& collective) {
   }
 }
 
-void Group::agree(const Collective& collective, Header own, Round& round) {
-  std::vector<Header> headers(collective.members.size(), own);
+void Group::agree(const CollectiveCall& call, Header own, Round& round) {
+  const std::vector<int> members(call.collective.members().begin(),
+                                 call.collective.members().end());
+  std::vector<Header> headers(members.size(), own);
   for (size_t index = 0; index < headers.size(); ++index) {
-    if (collective.members[index] == link_->rank()) continue;
-    round.receive(headers[index].bytes(), collective.members[index]);
-    round.send(own.bytes(), collective.members[index]);
+    if (members[index] == link_->rank()) continue;
+    round.receive(headers[index].bytes(), members[index]);
+    round.send(own.bytes(), members[index]);
   }
   round.finish();
   for (size_t index = 0; index < headers.size(); ++index) {
-    if (auto found = disagreement(link_->rank(), own, collective.members[index], headers[index]))
+    if (auto found = disagreement(link_->rank(), own, members[index], headers[index]))
       throw Fault{found->is_of_types ? ErrorKind::kValue : ErrorKind::kRuntime, found->message};
   }
   // All members see this alike, so they stay in step and may go on.
   for (size_t index = 0; index < headers.size(); ++index) {
     if (headers[index].state == Header::State::kAbandoned)
-      throw Abandoned{collective.members[index], headers[index].detail.data()};
+      throw Abandoned{members[index], headers[index].detail.data()};
   }
 }
 
@@ -221,10 +224,9 @@ void Group::close(const std::string& reason) {
 }
 
 std::vector<std::string> Group::share(const std::string& name, const std::string& payload) {
-  std::vector<int> everyone(link_->size());
-  std::iota(everyone.begin(), everyone.end(), 0);
+  const Dims everyone = identity_order(link_->size());
   const auto gather = [&](const void* bytes, const Type& type) {
-    auto transfer = prepare({Collective::Kind::kGather, name, everyone});
+    auto transfer = prepare({{Collective::Kind::kAllGather, {everyone}}, name});
     const auto* input = static_cast<const std::byte*>(bytes);
     transfer->start({&type, 1}, &input);
     wait_interruptibly(*transfer);
@@ -249,7 +251,7 @@ void Group::leave(const std::string& reason) {
     if (!fault()) say_farewell(reason);
   });
   std::future<void> ended = farewell->get_future();
-  lane_of({Collective::Kind::kGather, "", {}}).add([farewell] { (*farewell)(); });
+  lane_of({{Collective::Kind::kAllGather, {}}, ""}).add([farewell] { (*farewell)(); });
   wait_with_waiter([&] { return ended.wait_for(50ms) == std::future_status::ready; });
   ended.get();
 }

@@ -20,7 +20,7 @@ class Group final : public Communicator, public std::enable_shared_from_this<Gro
   Group& operator=(const Group&) = delete;
   ~Group() override;
 
-  std::shared_ptr<Transfer> prepare(Collective collective) override;
+  std::shared_ptr<Transfer> prepare(CollectiveCall call) override;
   void close(const std::string& reason) override;
 
   void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
@@ -43,9 +43,9 @@ class Group final : public Communicator, public std::enable_shared_from_this<Gro
   };
 
   // Starts its thread, the first time.
-  Lane& lane_of(const Collective& collective);
+  Lane& lane_of(const CollectiveCall& call);
   // Raises unless all members are ready for the same collective.
-  void agree(const Collective& collective, Header own, Round& round);
+  void agree(const CollectiveCall& call, Header own, Round& round);
   // Makes this the end of all work, unless that has come already.
   Fault end_with(Fault fault);
   std::optional<Fault> fault();
@@ -57,7 +57,7 @@ class Group final : public Communicator, public std::enable_shared_from_this<Gro
   std::mutex mutex_;
   std::optional<Fault> fault_;
   // By source and target for messages, which must not hold up each other. Last, so it ends first.
-  std::map<std::pair<int, int>, Lane> lanes_;
+  std::map<std::pair<int64_t, int64_t>, Lane> lanes_;
 };
 
 }  // namespace markstep::collectives

@@ -20,9 +20,9 @@ std::string read_text(std::span<const char> field) {
   return {field.begin(), std::ranges::find(field, '\0')};
 }
 
-Header header_of(Header::State state, const Collective& call, const std::string& detail) {
+Header header_of(Header::State state, const CollectiveCall& call, const std::string& detail) {
   const std::string name = call.scale == 1 ? call.name : text("{} times {}", call.name, call.scale);
-  Header header{state, hash_combine(hash_of(name), hash_of(call.members))};
+  Header header{state, hash_combine(hash_of(name), hash_of(call.collective.members()))};
   write_text(header.call, name);
   write_text(header.detail, detail);
   return header;
@@ -30,7 +30,7 @@ Header header_of(Header::State state, const Collective& call, const std::string&
 
 }  // namespace
 
-Header Header::ready(const Collective& collective, std::span<const Type> types) {
+Header Header::ready(const CollectiveCall& call, std::span<const Type> types) {
   std::vector<Type> shown;
   int64_t count = 0;
   for (const Type& type : types) {
@@ -39,13 +39,13 @@ Header Header::ready(const Collective& collective, std::span<const Type> types) 
   }
   const std::string summary =
       types.size() == 1 ? "" : text("{} tensors with {} elements: ", types.size(), count);
-  Header header = header_of(State::kReady, collective, summary + joined(shown, " "));
+  Header header = header_of(State::kReady, call, summary + joined(shown, " "));
   header.type_digest = hash_of(types);
   return header;
 }
 
-Header Header::abandoned(const Collective& collective, const std::string& reason) {
-  return header_of(State::kAbandoned, collective, reason);
+Header Header::abandoned(const CollectiveCall& call, const std::string& reason) {
+  return header_of(State::kAbandoned, call, reason);
 }
 
 Header Header::leaving(const std::string& reason) {

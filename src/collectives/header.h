@@ -13,8 +13,8 @@ namespace markstep::collectives {
 struct Header {
   enum class State : uint64_t { kReady, kAbandoned, kLeaving };  // NOLINT(performance-enum-size)
 
-  static Header ready(const Collective& collective, std::span<const Type> types);
-  static Header abandoned(const Collective& collective, const std::string& reason);
+  static Header ready(const CollectiveCall& call, std::span<const Type> types);
+  static Header abandoned(const CollectiveCall& call, const std::string& reason);
   static Header leaving(const std::string& reason);
 
   std::span<std::byte> bytes() { return std::as_writable_bytes(std::span(this, 1)); }

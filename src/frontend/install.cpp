@@ -31,6 +31,7 @@ void install() {
     register_stablehlo();
     register_replay();
     register_collectives();
+    register_barrier();
     check_finite(environment::kCheckFinite.enabled());
     torch::Library& device = library("aten", c10::DispatchKey::XLA);
     torch::Library& autograd = library("aten", c10::DispatchKey::AutogradXLA);

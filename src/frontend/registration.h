@@ -42,6 +42,7 @@ void register_sharing();
 // Replaying what a function once recorded.
 void register_replay();
 void register_collectives();
+void register_barrier();
 void register_stablehlo();
 
 }  // namespace markstep::frontend

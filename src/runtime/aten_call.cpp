@@ -112,6 +112,14 @@ Geometry compacted(Geometry view) {
   return view;
 }
 
+void copy_elements(const at::Tensor& from, const c10::Storage& to, const Geometry& view) {
+  const PlainDispatch plain;
+  const Geometry distinct = without_repeats(view);
+  Geometry source = geometry_of(from);
+  source.sizes = distinct.sizes;
+  tensor_on(to, distinct).copy_(tensor_on(from.storage(), source));
+}
+
 c10::Storage zeroed_storage(int64_t bytes) {
   void* data = std::calloc(std::max<int64_t>(bytes, 1), 1);
   if (data == nullptr) fail(ErrorKind::kOutOfMemory, text("cannot allocate {} bytes", bytes));

@@ -76,6 +76,10 @@ Geometry without_repeats(Geometry view);
 // How a view sees a copy of just its own elements, which keeps their order in memory.
 Geometry compacted(Geometry view);
 
+// Copies a host tensor to a view of the same sizes. Where the view repeats an element, so must the
+// tensor.
+void copy_elements(const at::Tensor& from, const c10::Storage& to, const Geometry& view);
+
 // Resizable host memory that reads as zeros. A large block costs only the pages that are touched.
 c10::Storage zeroed_storage(int64_t bytes);
 

@@ -19,10 +19,28 @@ void deliver(const at::Tensor& found, const Geometry& expected, std::byte* to) {
     if (found.const_data_ptr() != to) std::memcpy(to, found.const_data_ptr(), bytes);
     return;
   }
-  const Geometry distinct = without_repeats(target);
-  const PlainDispatch plain;
-  tensor_on(borrowed_storage(to, bytes), distinct)
-      .copy_(found.as_strided(distinct.sizes, found.strides()));
+  copy_elements(found, borrowed_storage(to, bytes), target);
+}
+
+// A few kernels choose the shape of a result by an operand's strides, as `_embedding_bag` does.
+// If a run on compact operands goes wrong, the kernel therefore gets one with eager's strides.
+std::vector<at::Tensor> run_kernel(const TypedAtenCall& typed, std::vector<at::Tensor> tensors,
+                                   std::span<const Element> numbers) {
+  try {
+    return typed.results_of(tensors, typed.call.run(tensors, numbers));
+  } catch (const c10::Error&) {
+    const auto has_gaps = [](const AtenOperand& each) {
+      return compacted(each.geometry) != each.geometry;
+    };
+    if (!typed.written.empty() || std::ranges::none_of(typed.operands, has_gaps)) throw;
+  }
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    const AtenOperand& operand = typed.operands[index];
+    const c10::Storage storage = zeroed_storage(operand.geometry.end_byte());
+    if (operand.geometry.numel() != 0) copy_elements(tensors[index], storage, operand.geometry);
+    tensors[index] = operand.on(storage);
+  }
+  return typed.results_of(tensors, typed.call.run(tensors, numbers));
 }
 
 }  // namespace
@@ -72,7 +90,7 @@ void AtenNode::run(size_t input_count, std::byte* const* addresses) const {
       std::memcpy(numbers.emplace_back().bits.data(), *next_input++, sizeof(int64_t));
   }
   try {
-    const auto found = call->results_of(tensors, call->call.run(tensors, numbers));
+    const auto found = run_kernel(*call, std::move(tensors), numbers);
     if (is_dry_run) {
       *results[0] = std::byte{0};
       return;

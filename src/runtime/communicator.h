@@ -7,29 +7,16 @@
 #include <string>
 #include <vector>
 
-#include "ir/type.h"
+#include "ir/ops/collectives.h"
 #include "support/place.h"
 
 namespace markstep {
 
-struct Collective {
-  enum class Kind : uint8_t {
-    kReduce,     // Each tensor becomes the members' combined, times `scale`.
-    kBroadcast,  // Each tensor becomes that of `source`.
-    kGather,     // One tensor [...] gives the members', as [members, ...].
-    kAllToAll,   // Of one tensor [members, ...], part j goes to member j.
-    kPermute,    // One tensor goes to `targets`, and that of `source` comes back, or else zeros.
-    kMessage,    // The same between two members, in an order apart from the other kinds'.
-  };
-  static constexpr int kNobody = -1;
-
-  Kind kind;
-  std::string name;  // The members must agree on it, and on the tensors' types.
-  std::vector<int> members;
-  std::string reduction = {};
+// One replica's call of a collective.
+struct CollectiveCall {
+  Collective collective;
+  std::string name;  // The members must agree on it, on the scale, and on the tensors' types.
   double scale = 1;
-  int source = kNobody;
-  std::vector<int> targets = {};
   PlacePtr place = current_place();
 };
 
@@ -42,9 +29,9 @@ class Transfer {
   virtual void start(std::span<const Type> types, const std::byte* const* inputs) = 0;
   // Unless it has started, fails it on every member.
   virtual void abandon(const std::string& reason) = 0;
-  // Whether it has ended. Raises if it has failed.
+  // Returns whether it has ended. Raises if it has failed.
   virtual bool wait_for(std::chrono::milliseconds time) = 0;
-  // Once it has ended; in the layout of that input.
+  // A result, once the transfer has ended. It has the layout of the input with that index.
   virtual const std::byte* result(size_t index) const = 0;
 
   void wait() {
@@ -57,7 +44,7 @@ class Communicator {
  public:
   virtual ~Communicator() = default;
 
-  virtual std::shared_ptr<Transfer> prepare(Collective collective) = 0;
+  virtual std::shared_ptr<Transfer> prepare(CollectiveCall call) = 0;
   // Fails all transfers, here and on the other replicas. `reason` follows "rank N".
   virtual void close(const std::string& reason) = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "ir/ops/views.h"
 #include "runtime/ancestors.h"
 #include "runtime/host.h"
 #include "runtime/poisoned_values.h"
@@ -235,17 +236,20 @@ class Recovery {
     std::vector<ValueId> mapping(graph_.value_count(), kNoValue);
     for (NodeId node = 0; node < stop_; ++node) {
       if (!is_needed[node]) continue;
-      origins.push_back(node);
       ValueId& result = mapping[graph_.result(node)];
       if (const auto* input = graph_.op(node).as<Input>()) {
         result = part.add(Input{static_cast<int32_t>(replay.inputs.size()), input->type}, {});
         replay.inputs.push_back(job_.inputs[input->index]);
       } else if (graph_.op(node).is(kStarts)) {
         // The transfer has ended, and keeps its results.
-        result = constant(part, DType::kI64, 0).id();
+        for (const ValueId each : graph_.results(node)) {
+          const Type& type = graph_.type(each);
+          mapping[each] = broadcast(constant(part, type.dtype, 0), type.shape).id();
+        }
       } else {
         copy_node(graph_, node, part, mapping);
       }
+      origins.resize(part.node_count(), node);
     }
     for (const ValueId value : values) {
       if (value != kNoValue) part.add_output({mapping[value]});

@@ -1,6 +1,5 @@
 #include "runtime/trace.h"
 
-#include "runtime/collective_nodes.h"
 #include "runtime/donation.h"
 #include "runtime/torch_profile.h"
 #include "support/events.h"
@@ -82,12 +81,13 @@ bool Trace::is_sole_owner(const StorageState& contents) const {
 }
 
 std::pair<Value, Value> Trace::start(std::shared_ptr<Transfer> transfer,
-                                     std::span<const Value> tensors, bool keeps_positions) {
+                                     const Collective& collective,
+                                     std::span<const Value> operands) {
   const Value address =
       scalar(DType::kI64, Element::of(reinterpret_cast<uintptr_t>(transfer.get())));
   Values inputs{transfers_.empty() ? address : read(last_token_), address};
-  inputs.append(tensors.begin(), tensors.end());
-  const Value token = emit(graph_, StartTransfer{keeps_positions}, inputs);
+  inputs.append(operands.begin(), operands.end());
+  const Value token = emit(graph_, StartCollective{collective}, inputs);
   write(last_token_, token);
   transfers_.push_back(std::move(transfer));
   return {token, address};

@@ -35,9 +35,9 @@ class Trace {
   // Whether nothing but this storage and jobs that are already submitted can read its buffer.
   bool is_sole_owner(const StorageState& contents) const;
 
-  // Records the start of a collective, and gives its token and the scalar that names it.
-  std::pair<Value, Value> start(std::shared_ptr<Transfer> transfer, std::span<const Value> tensors,
-                                bool keeps_positions);
+  // Records the start of a collective on its scale and tensors, and gives its token and channel.
+  std::pair<Value, Value> start(std::shared_ptr<Transfer> transfer, const Collective& collective,
+                                std::span<const Value> operands);
   size_t transfer_count() const { return transfers_.size(); }
 
   // The nodes added from now on belong to this thread's current op.

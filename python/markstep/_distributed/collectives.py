@@ -32,7 +32,8 @@ def own_group(groups: Groups) -> list[int]:
         return everyone
     if sorted(member for group in groups for member in group) != everyone:
         raise ValueError(f"groups must hold each of the ordinals {everyone} once, but got {groups}")
-    return next(list(group) for group in groups if replicas.ordinal() in group)
+    own = next(group for group in groups if replicas.ordinal() in group)
+    return primitives.Group(own, [group for group in groups if replicas.ordinal() not in group])
 
 
 @torch.no_grad()

@@ -5,7 +5,6 @@ Each returns new tensors, on its inputs' devices. `members` are ordinals, the ca
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,9 +19,17 @@ REDUCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "min": torch.minimum,
     "max": torch.maximum,
 }
-NOBODY = -1
+_NOBODY = -1
 # Smaller buckets leave sooner, but each costs three round trips.
 _BUCKET_BYTES = 16 << 20
+
+
+class Group(list[int]):
+    """The members of the caller's group, with the other groups that make the same call."""
+
+    def __init__(self, members: Sequence[int], others: Sequence[Sequence[int]]) -> None:
+        super().__init__(members)
+        self.others = [list(group) for group in others]
 
 
 def reduce(
@@ -33,20 +40,20 @@ def reduce(
     if len(members) == 1:
         return [_combine(reduction, [tensor], scale).clone() for tensor in tensors]
     name = f"{name}({reduction})"
-    return _record("reduce", name, tensors, members, reduction=reduction, scale=scale)
+    return _record("all_reduce", name, tensors, members, reduction=reduction, scale=scale)
 
 
 def broadcast(
     name: str, tensors: Sequence[Tensor], members: Sequence[int], root: int
 ) -> list[Tensor]:
-    return _record("broadcast", f"{name}(from {root})", tensors, members, source=root)
+    return _record("broadcast", f"{name}(from {root})", tensors, members, root=root)
 
 
 def gather(name: str, tensors: Sequence[Tensor], members: Sequence[int]) -> list[Tensor]:
     """Stacks the members' tensors along a new first dimension."""
     if len(members) == 1:
         return [tensor.detach().unsqueeze(0).clone() for tensor in tensors]
-    return _record("gather", name, tensors, members)
+    return _record("all_gather", name, tensors, members)
 
 
 def all_to_all(name: str, stacks: Sequence[Tensor], members: Sequence[int]) -> list[Tensor]:
@@ -65,22 +72,18 @@ def reduce_scatter(
 
 def permute(name: str, tensor: Tensor, members: Sequence[int], sources: dict[int, int]) -> Tensor:
     """Each key of `sources` gets its source's tensor, and any other member zeros."""
-    own = replicas.ordinal()
-    if len(members) == 1 and own not in sources:
+    if len(members) == 1 and replicas.ordinal() not in sources:
         return torch.zeros_like(tensor)
-    targets = [target for target, source in sources.items() if source == own]
-    name = f"{name}({sorted((source, target) for target, source in sources.items())})"
-    source = sources.get(own, NOBODY)
-    return _record("permute", name, [tensor], members, source=source, targets=targets)[0]
+    pairs = sorted((source, target) for target, source in sources.items())
+    return _record("permute", f"{name}({pairs})", [tensor], members, pairs=pairs)[0]
 
 
 def message(tensor: Tensor, source: int, target: int, tag: int) -> Tensor:
     """Sends a tensor from `source` to `target`. Both call it. The target's gives only the type."""
     if source == target:
         raise ValueError(f"rank {source} cannot send to itself")
-    ends: Any = {"source": source} if replicas.ordinal() == target else {"targets": [target]}
     name = f"send(from {source} to {target}, tag {tag})"
-    return _record("message", name, [tensor], [source, target], **ends)[0]
+    return _record("message", name, [tensor], [source, target], pairs=[(source, target)])[0]
 
 
 def _require_reducible(reduction: str, tensors: Sequence[Tensor]) -> None:
@@ -118,20 +121,21 @@ def _record(
     *,
     reduction: str = "",
     scale: float = 1.0,
-    source: int = NOBODY,
-    targets: Sequence[int] = (),
+    root: int = _NOBODY,
+    pairs: Sequence[tuple[int, int]] = (),
 ) -> list[Tensor]:
     replica = replicas.current()
     if replica is None or len(members) == 1 or not tensors:
         return [tensor.clone() for tensor in tensors]
     replica.connection.group(name)
     device = torch.device("xla", replica.connection.device_index)
-    buckets = list(_buckets(tensors, _BUCKET_BYTES if kind in ("reduce", "broadcast") else -1))
+    buckets = list(_buckets(tensors, _BUCKET_BYTES if kind in ("all_reduce", "broadcast") else -1))
     order = [position for bucket in buckets for position in bucket]
     inputs = [tensors[position].to(device).resolve_conj().resolve_neg() for position in order]
     lengths = [len(bucket) for bucket in buckets]
+    groups = [list(members), *(members.others if isinstance(members, Group) else ())]
     received = torch.ops.markstep._collective(
-        inputs, lengths, kind, name, list(members), reduction, scale, source, list(targets)
+        inputs, lengths, kind, name, groups, reduction, scale, root, [list(pair) for pair in pairs]
     )
     by_position = dict(zip(order, received, strict=True))
     return [by_position[position].to(like.device) for position, like in enumerate(tensors)]

@@ -76,6 +76,11 @@ def submit_work_of(tensors: Iterable[torch.Tensor], wait: bool = False) -> None:
             engine.wait(index)
 
 
+def optimization_barrier(tensors: Iterable[torch.Tensor]) -> None:
+    """Records a barrier that no pass of the compiler moves or merges work across."""
+    torch.ops.markstep._optimization_barrier(list(tensors))
+
+
 def finish_work_of(tensors: Iterable[torch.Tensor]) -> None:
     """Waits for the tensors' devices, so that a failed step raises before a save begins."""
     # An async closure must not submit: the pending work is a later step that is half recorded.

@@ -172,8 +172,8 @@ def unlazy(tensors: Iterable[torch.Tensor]) -> None:
 
 
 def optimization_barrier_(tensors: Iterable[torch.Tensor]) -> None:
-    """Ends the graph here, so that no later work is merged with what made the tensors."""
-    step.submit_work_of(tensors)
+    """Keeps later work from being merged with the work that made the tensors."""
+    step.optimization_barrier(tensors)
 
 
 def _maybe_convert_to_cpu(data: Any, convert: bool = True) -> Any:

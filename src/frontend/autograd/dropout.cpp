@@ -1,6 +1,7 @@
 #include <ATen/ops/empty_like.h>
 
 #include "frontend/autograd/overrides.h"
+#include "frontend/fallback/fallback.h"
 
 namespace markstep::frontend {
 namespace {
@@ -16,6 +17,11 @@ std::tuple<at::Tensor, at::Tensor> native_dropout(const at::Tensor& input, doubl
 
 }  // namespace
 
-void register_dropout(torch::Library& device) { device.impl("native_dropout", native_dropout); }
+void register_dropout(torch::Library& device) {
+  device.impl("native_dropout", native_dropout);
+  // The CPU's kernel is two multiplications.
+  device.impl("native_dropout_backward",
+              torch::CppFunction::makeFromBoxedFunction<run_generic_kernel>());
+}
 
 }  // namespace markstep::frontend

@@ -3,6 +3,7 @@
 #include <ATen/native/TypeProperties.h>
 #include <torch/library.h>
 
+#include "frontend/fallback/fallback.h"
 #include "frontend/fallback/op_traits.h"
 #include "frontend/registration.h"
 #include "runtime/aten_call.h"
@@ -72,6 +73,13 @@ void widening_composite(const c10::OperatorHandle& op, Stack* stack) {
   std::ranges::move(returns, std::back_inserter(*stack));
 }
 
+// This is how CUDA computes it. The CPU's kernel lacks booleans, which no wider float stands for.
+void trace_by_sum(const c10::OperatorHandle& op, Stack* stack) {
+  const at::Tensor matrix = stack->back().toTensor();
+  if (matrix.dim() != 2) return run_on_aten(op, stack);
+  stack->back() = matrix.diagonal().sum();
+}
+
 }  // namespace
 
 bool has_narrow_floats(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
@@ -122,6 +130,7 @@ Stack run_widened(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> argu
 }
 
 void register_cuda_dtypes(torch::Library& device, torch::Library& autograd) {
+  device.impl("trace", torch::CppFunction::makeFromBoxedFunction<trace_by_sum>());
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     if (!name.name.starts_with("aten::fft_") && name.name != "aten::stft") continue;

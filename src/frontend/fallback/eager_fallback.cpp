@@ -56,10 +56,7 @@ void write_back(const at::Tensor& tensor, const at::Tensor& host) {
   view = without_repeats(view);
   const Geometry dense = compacted(view);
   const c10::Storage staged = zeroed_storage(dense.end_byte());
-  {
-    const PlainDispatch plain;
-    tensor_on(staged, dense).copy_(tensor_on(host.storage(), view));
-  }
+  copy_elements(host, staged, dense);
   const c10::Storage piece = new_storage(tensor.device().index(), dense.end_byte());
   upload_storage(piece, dense.storage_type(), staged.data());
   device_of(storage).record([&](Trace& trace) {

@@ -30,6 +30,8 @@ constexpr std::pair<std::string_view, int> kSchemaDefects[] = {
     {"aten::_pack_padded_sequence", kHasDynamicShapes | kCompositeNeedsHost | kReturnsHostTensor},
     // Its composite kernel calls a dispatch stub, which has no entry for this device.
     {"aten::conj_physical_", kCompositeNeedsHost},
+    // Its kernel tells that it writes in place by the addresses of two C++ arguments.
+    {"aten::addr_", kCompositeNeedsHost},
     // The composite kernel of its `out=` form refuses every device but the CPU and GPUs.
     {"aten::mode", kCompositeNeedsHost},
 };

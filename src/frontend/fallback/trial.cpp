@@ -1,7 +1,5 @@
 #include "frontend/fallback/trial.h"
 
-#include <cstring>
-
 #include "frontend/device/refusals.h"
 #include "frontend/storage/storage.h"
 
@@ -22,15 +20,16 @@ class HeldWarnings final : public c10::WarningHandler {
 
 at::Tensor make_stand_in(const at::Tensor& real, const AtenOperand& operand, Filling filling) {
   const c10::Storage storage = zeroed_storage(operand.geometry.end_byte());
-  if (real.numel() != 0 && (real.is_cpu() || filling != Filling::kZeros)) {
-    const Geometry view = without_repeats(geometry_of(real));
-    const at::Tensor elements = tensor_on(storage, without_repeats(operand.geometry));
-    const bool takes_ones = real.is_xla() && filling == Filling::kOnes;
-    const c10::Storage source = takes_ones      ? c10::Storage()
-                                : real.is_xla() ? fetch_storage(real.storage(), {&view, 1})
-                                                : real.storage();
+  if (real.numel() == 0) return operand.on(storage);
+  if (real.is_cpu()) {
+    copy_elements(real, storage, operand.geometry);
+  } else if (filling == Filling::kRealValues) {
+    const Geometry view = geometry_of(real);
+    copy_elements(tensor_on(fetch_storage(real.storage(), {&view, 1}), view), storage,
+                  operand.geometry);
+  } else if (filling == Filling::kOnes) {
     const PlainDispatch plain;
-    takes_ones ? elements.fill_(1) : elements.copy_(tensor_on(source, view));
+    tensor_on(storage, operand.geometry).fill_(1);
   }
   return operand.on(storage);
 }

@@ -121,8 +121,8 @@ void retype_uploaded_bytes(const Tensor& tensor) {
   device_of(tensor.storage()).record([&](Trace& trace) {
     const auto [contents, bytes] = storage_ref(tensor.storage());
     const BufferPtr& old = contents->buffer;
-    if (contents->pending != kNoValue || old.use_count() != 1 || old->job != 0 || !old->memory ||
-        bytes % element != 0 || old->type != Type{DType::kU8, {bytes}}) {
+    if (contents->pending != kNoValue || !trace.is_sole_owner(*contents) || old->job != 0 ||
+        !old->memory || bytes % element != 0 || old->type != Type{DType::kU8, {bytes}}) {
       return;
     }
     const Type type =
@@ -191,7 +191,7 @@ void register_tensor_ops(torch::Library& device, torch::Library& autograd) {
   device.impl("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
   device.impl("as_strided_", torch::CppFunction::makeFromBoxedFunction<as_strided_>());
   for (const char* name : {"unfold", "view_as_real", "view_as_complex", "set_.source_Storage",
-                           "set_.source_Tensor", "is_set_to", "_fused_sdp_choice"}) {
+                           "set_.source_Tensor", "is_set_to", "_fused_sdp_choice", "roll"}) {
     device.impl(name, torch::CppFunction::makeFromBoxedFunction<run_generic_kernel>());
   }
   for (torch::Library* library : {&device, &autograd}) {

@@ -4,7 +4,7 @@
 
 #include "backends/pjrt/module.h"
 #include "builder.h"
-#include "runtime/collective_nodes.h"
+#include "ir/ops/collectives.h"
 
 namespace markstep::test {
 namespace {
@@ -12,14 +12,15 @@ namespace {
 class Stages : public ::testing::Test {
  protected:
   Value start(Value x) {
-    last_token_ = emit(StartTransfer{true}, {last_token_, transfer_, x});
+    last_token_ =
+        emit(StartCollective{{Collective::Kind::kAllReduce, {{0, 1}}, Collective::Reduction::kSum}},
+             {last_token_, channel_, scale_, x});
     return last_token_;
   }
-  Value finish(Value token, const Type& type) {
-    const Value awaited = emit(AwaitTransfers{}, {token, transfer_});
-    return emit(Received{0, type, true}, {awaited, transfer_});
+  Value finish(Value token) {
+    return collective_result(emit(AwaitCollectives{}, {token, channel_}), token, 0);
   }
-  Value exchanged(Value x) { return finish(start(x), x.type()); }
+  Value exchanged(Value x) { return finish(start(x)); }
 
   size_t donation_count(size_t stage) const {
     const auto stages = pjrt::cut_into_stages(builder.graph);
@@ -29,7 +30,8 @@ class Stages : public ::testing::Test {
   Builder builder;
 
  private:
-  Value transfer_ = emit(builder.graph, Scalar{0, DType::kI64}), last_token_ = transfer_;
+  Value channel_ = emit(builder.graph, Scalar{0, DType::kI64}), last_token_ = channel_;
+  Value scale_ = emit(builder.graph, Scalar{1, DType::kF64});
 };
 
 TEST_F(Stages, IndependentHostWorkSharesOneCut) {
@@ -52,7 +54,7 @@ TEST_F(Stages, AViewIsWrittenAgainAndNotStored) {
 TEST_F(Stages, AWaitFollowsEveryStartThatWasRecordedBeforeIt) {
   const Value x = builder.input({4}), first = exchanged(x), receiving = start(x);
   builder.output(start(exp(first)));
-  const Value received = finish(receiving, x.type());
+  const Value received = finish(receiving);
   builder.output(received);
   const auto stages = pjrt::cut_into_stages(builder.graph);
   EXPECT_EQ(stages.at(1).host_nodes.back(), builder.graph.producer(received.id()));

@@ -1,3 +1,5 @@
+#include "ir/ops/collectives.h"
+
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -5,7 +7,6 @@
 
 #include "builder.h"
 #include "collectives/group.h"
-#include "runtime/collective_nodes.h"
 #include "runtime/device.h"
 
 namespace markstep::test {
@@ -67,6 +68,9 @@ class PostalLink final : public collectives::Link {
   int rank_, size_;
 };
 
+const Collective kSumOfThree{
+    Collective::Kind::kAllReduce, {{0, 1, 2}}, Collective::Reduction::kSum};
+
 // Sums `rank + step` over three replicas, in a vector that does not divide among them.
 std::vector<float> sums_on(const std::shared_ptr<PostOffice>& office, int rank) {
   const auto group =
@@ -79,11 +83,10 @@ std::vector<float> sums_on(const std::shared_ptr<PostOffice>& office, int rank) 
     device.record([&](Trace& trace) {
       const Value own =
           broadcast(trace.scalar(type.dtype, Element::of(type.dtype, rank + step)), type.shape);
-      const auto [token, transfer] =
-          trace.start(group->prepare({Collective::Kind::kReduce, "all_reduce", {0, 1, 2}, "sum"}),
-                      {&own, 1}, true);
-      trace.write(total, emit(Received{0, type, true},
-                              {emit(AwaitTransfers{}, {token, transfer}), transfer}));
+      const Values operands{trace.scalar(DType::kF64, Element::of(1.0)), own};
+      const auto [token, channel] =
+          trace.start(group->prepare({kSumOfThree, "all_reduce"}), kSumOfThree, operands);
+      trace.write(total, collective_result(emit(AwaitCollectives{}, {token, channel}), token, 0));
     });
     sums.push_back(reinterpret_cast<float*>(device.fetch(total)->memory.get())[step % 7]);
   }
@@ -107,11 +110,11 @@ TEST(Collectives, ThreeDevicesGetTheSum) {
 TEST(Collectives, WorkRunsBetweenAStartAndItsWait) {
   Graph graph;
   const Type type{DType::kF32, {64, 64}};
-  const Value x = emit(graph, Input{0, type}), transfer = emit(graph, Scalar{0, DType::kI64});
+  const Value x = emit(graph, Input{0, type}), channel = emit(graph, Scalar{0, DType::kI64});
   const Value early = matmul(x, x), late = matmul(early, x);
-  const Value token = emit(StartTransfer{true}, {transfer, transfer, early});
-  const Value sum =
-      emit(Received{0, type, true}, {emit(AwaitTransfers{}, {token, transfer}), transfer});
+  const Value scale = emit(graph, Scalar{1, DType::kF64});
+  const Value token = emit(StartCollective{kSumOfThree}, {channel, channel, scale, early});
+  const Value sum = collective_result(emit(AwaitCollectives{}, {token, channel}), token, 0);
   for (const Value output : {sum, matmul(late, x), token}) graph.add_output({output.id()});
   const Plan plan = cpu::pipeline().run(graph, cpu::host_target(1), {.verify = true});
   std::vector<std::string> order;
@@ -119,7 +122,22 @@ TEST(Collectives, WorkRunsBetweenAStartAndItsWait) {
   for (const FusedKernel& kernel : plan.kernels)
     order.push_back(plan.graph.op(kernel.earliest_node()).name());
   EXPECT_EQ(joined(order, ", "),
-            "matmul, start_transfer, matmul, matmul, await_transfers, received 0");
+            "matmul, start_all_reduce sum among [0,1,2], matmul, matmul, await_collectives, "
+            "collective_result 0");
+}
+
+TEST(Collectives, ResultTypesFollowFromTheInputs) {
+  Graph graph;
+  const Value channel = emit(graph, Scalar{0, DType::kI64});
+  const Value scale = emit(graph, Scalar{1, DType::kF64});
+  const Value x = emit(graph, Input{0, {DType::kBF16, {2, 5}}});
+  const auto result_of = [&](Collective::Kind kind, const Dims& members) {
+    const Value token = emit(StartCollective{{kind, {members}}}, {channel, channel, scale, x});
+    return to_string(collective_result(token, token, 0).type());
+  };
+  EXPECT_EQ(result_of(Collective::Kind::kAllGather, {0, 1, 2}), "bf16[3,2,5]");
+  EXPECT_EQ(result_of(Collective::Kind::kAllToAll, {0, 1}), "bf16[2,5]");
+  EXPECT_ANY_THROW(result_of(Collective::Kind::kAllToAll, {0, 1, 2}));
 }
 
 }  // namespace

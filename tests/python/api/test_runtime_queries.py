@@ -66,7 +66,7 @@ def test_precision_is_stored_with_a_warning(caplog):
     assert caplog.messages == [backends._WARNING_MESSAGE] * 2
 
 
-@pytest.mark.parametrize("force", [xm.unlazy, xm.optimization_barrier_, _XLAC._xla_sync_multi])
+@pytest.mark.parametrize("force", [xm.unlazy, _XLAC._xla_sync_multi])
 def test_forcing_a_tensor_is_no_step_end(force):
     value = ones() + 1
     assert is_pending(value)

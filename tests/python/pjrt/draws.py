@@ -18,7 +18,13 @@ def draw():
     dropped = F.dropout(torch.ones(7, 99, device="xla"), 0.3)
     attended = F.scaled_dot_product_attention(query, query, query, dropout_p=0.4)
     attended.sum().backward()
-    return [each.detach().cpu() for each in (dropped, attended, query.grad)]
+    others = [
+        torch.rand(300, device="xla"),
+        torch.randn(3, 7, dtype=torch.float64, device="xla"),
+        torch.randint(-5, 2**40, (300,), device="xla"),
+        torch.randperm(50, device="xla"),
+    ]
+    return [each.detach().cpu() for each in (dropped, attended, query.grad, *others)]
 
 
 if __name__ == "__main__":

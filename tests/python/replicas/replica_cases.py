@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 import markstep
@@ -84,6 +85,32 @@ def test_collective(collective, expected):
     results = on_replicas(lambda n, _: collective(own_values(n)), len(expected))
     assert [result.tolist() for result in results] == expected
     assert [result.get_device() for result in results] == list(range(len(expected)))
+
+
+def test_a_changing_scale_compiles_nothing():
+    def scaled_sums(ordinal, _):
+        sums, programs = [], []
+        for scale in (1, 2, 0.5, 3):
+            value = torch.full((2,), scale + ordinal + 0.0).to(torch_xla.device())
+            sums.append(xm.all_reduce("sum", value, scale).tolist()[0])
+            programs.append(xr.get_num_cached_compilation_graph())
+        return sums, programs[-1] - programs[0]
+
+    assert on_replicas(scaled_sums) == [([3, 10, 1, 21], 0)] * 2
+
+
+def test_a_collectives_result_is_restored_after_a_later_failure():
+    def restored(ordinal, _):
+        values = [own_values(ordinal).float(), own_values(ordinal).float().view(1, 1, 2, 2)]
+        xm.all_reduce("sum", values)
+        F.embedding(own_values(1).clone(), values[0][:, None])
+        for value in values:
+            value.mul_(2)
+        with pytest.raises(IndexError):
+            torch_xla.sync(wait=True)
+        return [value.flatten().tolist() for value in values]
+
+    assert on_replicas(restored) == [[[10, 12, 14, 16]] * 2] * 2
 
 
 def test_every_replica_gets_the_same_bits():

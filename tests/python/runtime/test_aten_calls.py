@@ -119,22 +119,37 @@ def test_a_call_on_empty_tensors_raises_eagers_error():
     check_same_error(lambda device: torch.igamma(pending(device, 0, 3), pending(device, 2)))
 
 
-def test_a_write_to_a_few_elements_does_not_copy_the_tensor(device):
-    bank = torch.zeros(1 << 22).to(device)
-    torch_xla.sync(wait=True)
-    before = xm.get_memory_info(device)["peak_bytes_used"]
-    ballast = torch.empty(max(before - xm.get_memory_info(device)["bytes_used"], 0) // 4).to(device)
-    before = xm.get_memory_info(device)["peak_bytes_used"]
-    for place in range(3):
-        bank.put_(torch.tensor([place]).to(device), pending(device, 1))
+def test_a_write_to_a_few_rows_does_not_copy_the_table(device):
+    def renormalise(*rows):
+        torch.embedding_renorm_(table, torch.tensor(rows).to(device), 1.0, 1.0)
         torch_xla.sync(wait=True)
-    assert xm.get_memory_info(device)["peak_bytes_used"] - before < bank.nbytes // 4
+
+    def memory(kind):
+        return xm.get_memory_info(device)[kind]
+
+    table = torch.ones(1 << 20, 4).to(device)
+    torch_xla.sync(wait=True)
+    # With this much more in use, any large allocation sets a new peak.
+    ballast = torch.empty((memory("peak_bytes_used") - memory("bytes_used")) // 4).to(device)
+    peak = memory("peak_bytes_used")
+    met.clear_counters()
+    for row in range(3):
+        renormalise(row)
+    assert met.executed_fallback_ops() == ["aten::embedding_renorm_"]
+    assert memory("peak_bytes_used") - peak < table.nbytes // 4
     del ballast
 
-    bank.put_(torch.tensor([3, 1 << 22]).to(device), pending(device, 2))
     with pytest.raises(IndexError, match="out of range"):
-        torch_xla.sync(wait=True)
-    assert bank[:5].tolist() == [1, 1, 1, 0, 0]
+        renormalise(3, 1 << 20)
+    assert table[:5].sum(1).tolist() == pytest.approx([1, 1, 1, 4, 4])
+
+
+def test_a_result_whose_shape_follows_an_operands_strides():
+    def program(device, sync):
+        table, rows = pending(device, 6, 8)[:, ::2], pending(device, 5, dtype=torch.long)
+        return torch.ops.aten._embedding_bag_forward_only(table, rows, rows[:2] - 1)[0]
+
+    check_program(program)
 
 
 def test_strides_follow_the_settings_that_choose_a_kernel():
@@ -152,15 +167,16 @@ def test_strides_follow_the_settings_that_choose_a_kernel():
 
 
 def test_a_known_call_is_refused_once_only_deterministic_ops_are_allowed(device):
-    def put():
-        return torch.zeros(5, device=device).put_(*(torch.ones(2).to(device, t) for t in dtypes))
+    def unpool():
+        return F.max_unpool2d(
+            pending(device, 1, 2, 2), pending(device, 1, 2, 2, dtype=torch.long), 2
+        )
 
-    dtypes = (torch.long, torch.float)
-    put().cpu()
+    unpool().cpu()
     torch.use_deterministic_algorithms(True)
     try:
         with pytest.raises(RuntimeError, match="deterministic"):
-            put()
+            unpool()
     finally:
         torch.use_deterministic_algorithms(False)
 

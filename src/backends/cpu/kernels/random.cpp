@@ -1,4 +1,4 @@
-// Philox4x32-10 (Salmon and others, 2011), on many counters at once. PyTorch's own takes one at a
+// Philox4x32-10 (Salmon and others, 2011), on a vector of counters. PyTorch's own takes one at a
 // time. Element i of a batch is word i / kCounters of counter i % kCounters, on every CPU.
 #include "backends/cpu/kernels/random.h"
 
@@ -55,6 +55,17 @@ void philox(uint64_t key, uint64_t first_counter, uint32_t* words) {
   }
 }
 
+void random_bits(uint64_t key, int64_t count, uint32_t* words, ThreadPool& workers) {
+  const int64_t whole_batches = count / kBatch;
+  for_each_range(workers, whole_batches, 2 * kBatch, [=](int64_t first, int64_t last) {
+    for (int64_t batch = first; batch < last; ++batch)
+      philox(key, batch * kCounters, words + batch * kBatch);
+  });
+  uint32_t rest[kBatch];
+  philox(key, whole_batches * kCounters, rest);
+  std::memcpy(words + whole_batches * kBatch, rest, count % kBatch * sizeof(uint32_t));
+}
+
 void bernoulli(uint64_t key, float chance, int64_t count, uint8_t* drawn, ThreadPool& workers) {
   for_each_range(workers, ceil_div(count, kBatch), 2 * kBatch, [=](int64_t first, int64_t last) {
     first *= kBatch;
@@ -66,7 +77,7 @@ void bernoulli(uint64_t key, float chance, int64_t count, uint8_t* drawn, Thread
 
 void draw_flags(uint64_t key, float chance, int64_t first, int64_t count,
                 uint8_t* __restrict drawn) {
-  // Of 31 bits, so that a chance of 1 has a threshold too.
+  // This is what `Bernoulli::decompose` computes.
   const auto threshold = static_cast<uint32_t>(static_cast<double>(chance) * 0x1p31);
   for (int64_t start = first - first % kBatch; start < first + count; start += kBatch) {
     uint32_t words[kBatch];
@@ -78,6 +89,9 @@ void draw_flags(uint64_t key, float chance, int64_t first, int64_t count,
   }
 }
 
-void add_random(Kernels& table) { table.bernoulli = bernoulli; }
+void add_random(Kernels& table) {
+  table.random_bits = random_bits;
+  table.bernoulli = bernoulli;
+}
 
 }  // namespace markstep::kernels

@@ -1,51 +1,51 @@
-#include <cstring>
-
 #include "backends/cpu/emit/implementation.h"
 #include "runtime/collective_nodes.h"
 
 namespace markstep::cpu {
 namespace {
 
-// All replicas must agree on it, so it follows from the shape alone. It is that of filters.
+// All replicas must agree on the layout in which a tensor travels, so it follows from the shape
+// alone. Tensors of four axes are mostly filters' gradients, which are channels-last.
 Layout travelling_layout(const Dims& shape, bool keeps_positions) {
   return keeps_positions && shape.rank() == 4 ? Layout::channels_last(shape) : Layout{};
 }
 
 struct Starting {
-  static Layout arrange(const StartTransfer& op, LayoutRequest& node) {
-    for (size_t input = StartTransfer::kFirstTensor; input < node.input_count(); ++input)
-      node.require(input, travelling_layout(node.type(input).shape, op.keeps_positions));
+  static Layout arrange(const StartCollective& op, LayoutRequest& node) {
+    for (size_t input = StartCollective::kFirstTensor; input < node.input_count(); ++input)
+      node.require(input,
+                   travelling_layout(node.type(input).shape, op.collective.keeps_positions()));
     return {};
   }
 
-  static Kernel kernel(const StartTransfer& op, const Site& site) {
+  static Kernel kernel(const StartCollective& op, const Site& site) {
     std::vector<Type> types;
-    for (size_t input = StartTransfer::kFirstTensor; input < site.input_count(); ++input) {
+    for (size_t input = StartCollective::kFirstTensor; input < site.input_count(); ++input) {
       const Type& type = site.type(input);
-      types.push_back({type.dtype, type.shape, travelling_layout(type.shape, op.keeps_positions)});
+      types.push_back(
+          {type.dtype, type.shape, travelling_layout(type.shape, op.collective.keeps_positions())});
     }
-    return
-        [types](kernels::Addresses at, ThreadPool& /*workers*/) { StartTransfer::run(types, at); };
+    return [types](kernels::Addresses at, ThreadPool& /*workers*/) { start_collective(types, at); };
   }
 };
 
 struct Awaiting {
-  static Kernel kernel(const AwaitTransfers& /*op*/, const Site& site) {
+  static Kernel kernel(const AwaitCollectives& /*op*/, const Site& site) {
     return [count = site.input_count()](kernels::Addresses at, ThreadPool& workers) {
       workers.rest();
-      AwaitTransfers::run(count, at);
+      await_collectives(count, at);
     };
   }
 };
 
 struct Receiving {
-  static Layout arrange(const Received& op, LayoutRequest& /*node*/) {
-    return travelling_layout(op.type.shape, op.keeps_positions);
+  static Layout arrange(const CollectiveResult& op, LayoutRequest& node) {
+    return travelling_layout(node.result_shape(), op.keeps_positions);
   }
 
-  static Kernel kernel(const Received& op, const Site& /*site*/) {
-    return [op](kernels::Addresses at, ThreadPool& /*workers*/) {
-      std::memcpy(at[2], op.data(at), op.type.bytes());
+  static Kernel kernel(const CollectiveResult& op, const Site& site) {
+    return [op, bytes = site.result().bytes()](kernels::Addresses at, ThreadPool& /*workers*/) {
+      take_collective_result(op, bytes, at);
     };
   }
 };
@@ -53,9 +53,9 @@ struct Receiving {
 }  // namespace
 
 const Family kCollectivesFamily([](Implementations& all) {
-  all.add<StartTransfer, Starting>();
-  all.add<AwaitTransfers, Awaiting>();
-  all.add<Received, Receiving>();
+  all.add<StartCollective, Starting>();
+  all.add<AwaitCollectives, Awaiting>();
+  all.add<CollectiveResult, Receiving>();
 });
 
 }  // namespace markstep::cpu

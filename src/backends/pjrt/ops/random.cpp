@@ -28,28 +28,35 @@ Hlos philox_round(const Hlo& /*turn*/, const Hlos& state) {
           state[5] + 0xbb67ae85};
 }
 
-}  // namespace
-
-Hlo draw_bernoulli(const Hlo& key, const Hlo& chance, const Dims& shape) {
+Hlo draw_words(const Hlo& key, int64_t count) {
   Builder& builder = *key.builder;
-  const int64_t count = product(shape), batches = ceil_div(count, 4 * kPhiloxCounters);
+  const int64_t batches = ceil_div(count, 4 * kPhiloxCounters);
   const Halves counters(iota(builder, {kU64, {batches * kPhiloxCounters}}, 0));
   const Halves keys(bitcast(key, kU64));
   const Hlo zeros = filled(builder, counters.low.type(), 0);
   const Hlos state =
       repeat(kPhiloxRounds, {counters.low, counters.high, zeros, zeros, keys.low, keys.high},
              philox_round);
-  const Hlo threshold = convert(chance * 0x1p31, kU32);
-  Hlos drawn;
+  Hlos parts;
   for (const Hlo& words : std::span(state).first(4))
-    drawn.push_back(reshape((words >> 1) < threshold, {batches, kPhiloxCounters}));
-  return reshape(with_length(flattened(concatenate(drawn, 1)), count), shape);
+    parts.push_back(reshape(words, {batches, kPhiloxCounters}));
+  return with_length(flattened(concatenate(parts, 1)), count);
 }
 
-const Family kRandomFamily([](Lowerings& all) {
-  all.add(+[](const Bernoulli& op, const Site& site) {
-    return as_flags(draw_bernoulli(site.in[0], site.in[1], op.shape));
-  });
-});
+Hlo draw_bits(const RandomBits& op, const Site& site) {
+  const int64_t count = product(op.shape);
+  if (op.dtype == kU32) return reshape(draw_words(site.in[0], count), op.shape);
+  const Hlo halves = convert(reshape(draw_words(site.in[0], 2 * count), {count, 2}), kU64);
+  const Hlo low = narrow(halves, 1, 0, 1);
+  return reshape(low | (narrow(halves, 1, 1, 1) << 32), op.shape);
+}
+
+}  // namespace
+
+Hlo draw_bernoulli(const Hlo& key, const Hlo& chance, const Dims& shape) {
+  return reshape((draw_words(key, product(shape)) >> 1) < convert(chance * 0x1p31, kU32), shape);
+}
+
+const Family kRandomFamily([](Lowerings& all) { all.add(draw_bits); });
 
 }  // namespace markstep::pjrt

@@ -1,7 +1,5 @@
 #include "backends/pjrt/run/host_nodes.h"
 
-#include <cstring>
-
 #include "runtime/aten_node.h"
 #include "runtime/collective_nodes.h"
 #include "runtime/host.h"
@@ -9,8 +7,8 @@
 namespace markstep::pjrt {
 
 bool runs_on_host(const Op& op) {
-  return as_aten_node(op) != nullptr || op.as<StartTransfer>() != nullptr ||
-         op.as<AwaitTransfers>() != nullptr || op.as<Received>() != nullptr;
+  return as_aten_node(op) != nullptr || op.as<StartCollective>() != nullptr ||
+         op.as<AwaitCollectives>() != nullptr || op.as<CollectiveResult>() != nullptr;
 }
 
 void run_host_node(const Graph& graph, NodeId node, std::byte* const* addresses, int threads) {
@@ -20,12 +18,12 @@ void run_host_node(const Graph& graph, NodeId node, std::byte* const* addresses,
   if (const auto* call = as_aten_node(op)) {
     set_host_threads(threads);
     call->run(types.size(), addresses);
-  } else if (const auto* received = op.as<Received>()) {
-    std::memcpy(addresses[types.size()], received->data(addresses), received->type.bytes());
-  } else if (op.as<StartTransfer>() != nullptr) {
-    StartTransfer::run(std::span(types).subspan(StartTransfer::kFirstTensor), addresses);
+  } else if (const auto* result = op.as<CollectiveResult>()) {
+    take_collective_result(*result, graph.type(graph.result(node)).bytes(), addresses);
+  } else if (op.as<StartCollective>() != nullptr) {
+    start_collective(std::span(types).subspan(StartCollective::kFirstTensor), addresses);
   } else {
-    AwaitTransfers::run(types.size(), addresses);
+    await_collectives(types.size(), addresses);
   }
 }
 
