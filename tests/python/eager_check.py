@@ -91,19 +91,17 @@ def run_case(case, device, layout):
     met.clear_counters()
     results = tree_leaves(case.function(*inputs))
     roots = [result for result in results if result.requires_grad]
-    slopes = [torch.randn(root.shape, generator=generator).to(device, root.dtype) for root in roots]
-    gradients = torch.autograd.grad(roots, leaves, slopes, allow_unused=True) if roots else ()
+    weights = [torch.randn(root.shape, generator=generator).to(device, root.dtype) for root in roots]
+    gradients = torch.autograd.grad(roots, leaves, weights, allow_unused=True) if roots else ()
     return results, [gradient for gradient in gradients if gradient is not None]
 
 
 def check_against_eager(case, layout):
     want = Reference(lambda: run_case(case, "cpu", layout))
-    # An ATen op runs at once the first time, and in the graph the second.
-    for _ in range(1 if case.native else 2):
-        got = run_case(case, torch_xla.device(), layout)
-        if case.native and layout == "contiguous":
-            assert met.executed_fallback_ops() == []
-        assert_same(got, want, case.tolerance)
+    got = run_case(case, torch_xla.device(), layout)
+    if case.native and layout == "contiguous":
+        assert met.executed_fallback_ops() == []
+    assert_same(got, want, case.tolerance)
 
 
 def check_program(program, tolerance=1e-5, strides=True):

@@ -34,8 +34,8 @@ def check_stages(sample, values=True, may_raise=False, runs=2):
     """`sample(device, change)` yields each stage's name and results.
 
     It applies `change` to its input tensors. Unless `may_raise`, eager must get through the first
-    stage, or there would be nothing to compare. The device runs twice, since an ATen op runs at
-    once the first time and in the graph after. Returns whether any results were compared.
+    stage, or there would be nothing to compare. The device runs twice, since the second run
+    takes its types and its program from caches. Returns whether any results were compared.
     """
     wanted, wanted_error = run_stages(sample("cpu", unchanged))
     if wanted_error is not None and not wanted and not may_raise:

@@ -15,6 +15,8 @@ RANDOM = re.compile(
     r"|(svd|pca)_lowrank|nn.functional.(.*dropout.*|rrelu|fractional_max_pool.d)"
 )
 UNINITIALISED = re.compile(r"(new_)?empty.*")
+# Eager's kernels for these write `out=` as if it had no gaps, which is a fault of theirs.
+IGNORE_OUT_STRIDES = {"nn.functional.gelu", "nn.functional.avg_pool3d", "narrow_copy"}
 # How many of an op's samples are taken, evenly spread, in float32 and in each other dtype.
 FLOAT32_SAMPLES, OTHER_SAMPLES = 40, 4
 
@@ -69,8 +71,12 @@ def forms_of(op):
         return op.op(*positional, **keywords, out=tuple(outs) if isinstance(outs, tuple) else outs)
 
     def into_gaps(*positional, **keywords):
-        outs = tree_map(lambda x: x.new_zeros(*x.shape, 2)[..., 1], plain(*positional, **keywords))
-        return op.op(*positional, **keywords, out=tuple(outs) if isinstance(outs, tuple) else outs)
+        results = plain(*positional, **keywords)
+        outs = tree_map(lambda x: x.new_zeros(*x.shape, 2)[..., 1], results)
+        outs = op.op(*positional, **keywords, out=tuple(outs) if isinstance(outs, tuple) else outs)
+        if op.name in IGNORE_OUT_STRIDES and not outs.is_xla:
+            outs.copy_(results)
+        return outs
 
     in_place_forms = [in_place] if op.inplace_variant else []
     return plain, in_place_forms + ([into_empty, into_gaps] if op.supports_out else [])
