@@ -6,6 +6,7 @@
 
 #include "backends/pjrt/lowering.h"
 #include "backends/pjrt/ops/indexing.h"
+#include "ir/ops/gather.h"
 
 namespace markstep::pjrt {
 namespace {
@@ -18,20 +19,26 @@ class ModuleWriter {
   Module write() && {
     for (const ValueId value : stage_.imports)
       values_[value] = builder_.parameter(held_type(graph_.type(value)));
+    std::ranges::copy_if(stage_.device_nodes, std::back_inserter(module_.checks), [&](NodeId node) {
+      return graph_.op(node).as<CheckIndices>() != nullptr;
+    });
+    find_donations();
+    std::vector<Module::Donation> restored;
+    for (const Module::Donation& donation : module_.donations) {
+      builder_.alias(donation.parameter, donation.result);
+      if (checks_before_result(donation) != 0 && !guard_scatters(donation))
+        restored.push_back(donation);
+    }
     unpack_scalars();
     for (const NodeId node : stage_.device_nodes) {
       if (graph_.op(node).as<Scalar>() == nullptr) write_node(node);
     }
     Hlos results;
     for (const ValueId value : stage_.exports) results.push_back(values_.at(value));
-    find_donations();
-    for (const Module::Donation& donation : module_.donations) {
-      builder_.alias(donation.parameter, donation.result);
-      const NodeId node = graph_.producer(stage_.exports[donation.result]);
-      const auto earlier = std::ranges::upper_bound(module_.checks, node) - module_.checks.begin();
-      if (earlier == 0) continue;
-      results[donation.result] = select(all_passed_[earlier - 1], results[donation.result],
-                                        values_.at(stage_.imports[donation.parameter]));
+    for (const Module::Donation& donation : restored) {
+      results[donation.result] =
+          select(all_passed_[checks_before_result(donation) - 1], results[donation.result],
+                 values_.at(stage_.imports[donation.parameter]));
     }
     if (!offenders_.empty()) results.push_back(concatenate(offenders_, 0));
     module_.results = types_of(results);
@@ -63,15 +70,44 @@ class ModuleWriter {
     for (const ValueId value : graph_.inputs(node)) inputs.push_back(values_.at(value));
     if (const auto* rule = graph_.op(node).as<CheckIndices>()) {
       const Hlo offender = first_offender(*rule, inputs[0]);
-      module_.checks.push_back(node);
       offenders_.push_back(reshape(offender, {1}));
       const Hlo passed =
           is_equal(offender, builder_.constant(DType::kI64, Element::of(rule->allowed)));
       all_passed_.push_back(all_passed_.empty() ? passed : all_passed_.back() & passed);
     }
+    if (guarded_scatters_.contains(node)) inputs[1] = select(all_passed_.back(), inputs[1], -1);
     ValueId result = graph_.result(node);
     for (Hlo& each : Lowerings::write(graph_, node, builder_, std::move(inputs)))
       values_[result++] = std::move(each);
+  }
+
+  size_t checks_before(NodeId node) const {
+    return std::ranges::upper_bound(module_.checks, node) - module_.checks.begin();
+  }
+
+  size_t checks_before_result(const Module::Donation& donation) const {
+    return checks_before(graph_.producer(stage_.exports[donation.result]));
+  }
+
+  // Choosing between an old and a new value reads all of both. If only scatters lead from the one
+  // to the other, they can instead be given indices that select nothing once a check has failed.
+  // That needs all of the checks to come before the first scatter.
+  bool guard_scatters(const Module::Donation& donation) {
+    std::vector<NodeId> scatters;
+    for (ValueId value = stage_.exports[donation.result];
+         value != stage_.imports[donation.parameter];) {
+      const NodeId node = graph_.producer(value);
+      if (!std::ranges::binary_search(stage_.device_nodes, node)) return false;
+      if (graph_.op(node).as<Scatter>() != nullptr &&
+          checks_before(node) == checks_before_result(donation)) {
+        scatters.push_back(node);
+      } else if (graph_.op(node).as<Reshape>() == nullptr) {
+        return false;
+      }
+      value = graph_.inputs(node)[0];
+    }
+    guarded_scatters_.insert(scatters.begin(), scatters.end());
+    return true;
   }
 
   // An input's memory is free if this program is the last to read it.
@@ -107,6 +143,7 @@ class ModuleWriter {
   Builder builder_;
   Module module_;
   std::unordered_map<ValueId, Hlo> values_;
+  std::unordered_set<NodeId> guarded_scatters_;
   Hlos offenders_;
   Hlos all_passed_;  // For each check, whether it and all before it have passed.
 };

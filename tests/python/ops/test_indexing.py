@@ -154,6 +154,17 @@ def test_a_bad_index_raises_eagers_exception_and_writes_nothing(device, action, 
     assert torch.equal(x.cpu(), original)
 
 
+def test_a_write_after_a_bad_index_is_undone(device):
+    table, rows = torch.zeros(4, 3).to(device), ROWS.to(device)
+    table[rows * 1] = 1
+    torch_xla.sync(wait=True)
+    table[rows + 1].sum()
+    table[rows - 1] = 2
+    with pytest.raises(IndexError, match="index 4 is out of bounds for dimension 0 with size 4"):
+        torch_xla.sync(wait=True)
+    assert table[:, 0].tolist() == [1, 1, 0, 1]
+
+
 WRITES = {
     "index_add_": lambda table, at, rows: table.index_add_(0, at, rows),
     "index_copy_": lambda table, at, rows: table.index_copy_(0, at, rows),
