@@ -102,6 +102,9 @@ class StableHLOGraphModule:
                 raise IndexError(
                     f"index {index} is out of bounds: it must be from 0 to {limit - 1}"
                 )
+            if limit < -1:  # Another kind of check, whose message is a comment in the module.
+                comment = self._bundle.checked_text.partition(f"// check {limit}: ")[2]
+                raise RuntimeError(comment.partition("\n")[0].replace("{}", str(index)))
         return results
 
     def _input(self, location: Location, signature: Signature, given: list[Any]) -> torch.Tensor:

@@ -11,7 +11,8 @@
 namespace markstep::pjrt {
 namespace {
 
-// The first index that any check has refused, and that check's limit.
+// The first value that any check has refused, and that check's limit. A check with a message of its
+// own has no limit to report, and gives -2 - n for the nth such message.
 class FirstBadIndex {
  public:
   void add_check(const CheckIndices& rule, const Hlo& indices) {
@@ -20,7 +21,9 @@ class FirstBadIndex {
       return indices.builder->constant(DType::kI64, Element::of(value));
     };
     const Hlo index = first_offender(rule, indices);
-    const Hlo limit = select(is_equal(index, number(rule.allowed)), -1, number(rule.limit));
+    const int64_t reported = rule.noun.empty() ? -2 - std::ssize(messages_) : rule.limit;
+    if (rule.noun.empty()) messages_.push_back(text("// check {}: {}\n", reported, rule.caller));
+    const Hlo limit = select(is_equal(index, number(rule.allowed)), -1, number(reported));
     index_ = has_checks() ? select(is_absent(), index, index_) : index;
     limit_ = has_checks() ? select(is_absent(), limit, limit_) : limit;
   }
@@ -28,9 +31,11 @@ class FirstBadIndex {
   bool has_checks() const { return static_cast<bool>(limit_); }
   Hlo is_absent() const { return is_equal(limit_, -1); }
   Hlo as_vector() const { return concatenate({reshape(index_, {1}), reshape(limit_, {1})}, 0); }
+  std::string messages_as_comments() const { return joined(messages_, ""); }
 
  private:
   Hlo index_, limit_;
+  std::vector<std::string> messages_;
 };
 
 // Marks the nodes between the arguments and the results. A check of indices that follow from the
@@ -133,7 +138,7 @@ Exported export_stablehlo(const Graph& recorded, std::span<const ValueId> argume
   exported.text = builder.finish(returned);
   if (bad_index.has_checks()) {
     returned.push_back(bad_index.as_vector());
-    exported.checked_text = builder.finish(returned);
+    exported.checked_text = builder.finish(returned) + bad_index.messages_as_comments();
   }
   return exported;
 }

@@ -12,7 +12,9 @@ struct Exported {
   // A module cannot raise, so after a bad index all of its floating-point results are NaN.
   std::string text;
   // The same module with one more result, for a caller that can raise: the first bad index and the
-  // limit that it broke, which is -1 if all are good. Empty if the module checks no index.
+  // limit that it broke, which is -1 if all are good. A lower limit, L, stands for a check of
+  // something else, whose message is in a comment `// check L: message`. The text is empty if the
+  // module checks nothing.
   std::string checked_text;
   // The graph's inputs that follow the arguments as parameters of `main`.
   std::vector<ValueId> other_inputs;

@@ -91,10 +91,9 @@ def test_an_op_with_no_lowering_goes_by_its_decomposition():
 @pytest.mark.parametrize(
     ("function", "name"),
     [
-        (lambda x: x.sort().values, "aten.sort"),
+        (lambda x: x.kthvalue(2).values, "aten.kthvalue"),
         (lambda x: x * x[0].item(), "_local_scalar_dense"),
         (lambda x: torch._assert_async(x[0] < 99, "too large") or x, "_assert_async"),
-        (lambda x: F.embedding(x[:1].long() * 0, x.long()[:, None]), "aten.embedding"),
     ],
 )
 def test_an_op_that_needs_the_host_is_refused_and_not_baked_in(function, name):
@@ -171,6 +170,24 @@ def test_a_bad_index_raises_as_in_eager(tmp_path, function):
             module(TABLE, torch.tensor([3, bad]))
     good = torch.tensor([3, 3])
     torch.testing.assert_close(module(TABLE, good), function(TABLE, good))
+
+
+@needs_plugin
+def test_negative_indices_count_from_the_end():
+    module = convert(Function(lambda x, at: x[at]), TABLE, torch.tensor([0, 1]).int())
+    assert torch.equal(module(TABLE, torch.tensor([-4, -1]).int()), TABLE[[0, 3]])
+    with pytest.raises(IndexError, match="index -5 is out of bounds"):
+        module(TABLE, torch.tensor([3, -5]).int())
+
+
+@needs_plugin
+def test_a_check_of_something_else_keeps_its_message():
+    def write(x, at):
+        return x[at].index_put((x[:2] > 3,), x[0, :2])
+
+    module = convert(Function(write), TABLE, torch.tensor([0, 1]))
+    with pytest.raises(RuntimeError, match="the mask selects 3 places"):
+        module(TABLE + 1, torch.tensor([0, 1]))
 
 
 def test_a_bad_index_in_the_example_raises_at_once():
