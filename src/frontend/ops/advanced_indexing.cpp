@@ -1,5 +1,6 @@
 // `x[ids]` and `x[ids] = values`, with integer tensors, and the writes through a boolean mask.
 #include "frontend/lowering/lowering.h"
+#include "frontend/lowering/pointwise_strides.h"
 #include "frontend/ops/checked_indices.h"
 #include "frontend/ops/movement_arguments.h"
 #include "ir/ops/gather.h"
@@ -49,7 +50,7 @@ class AdvancedIndex {
           per_result_axis(Dims(self_.rank(), 0),
                           broadcast_strides(index.shape(), index.strides(), common_.rank())));
     }
-    return row_major_strides(result_shape());
+    return ordered_strides(result_shape(), operands);
   }
 
   Value read() const {
@@ -161,7 +162,7 @@ Value written_through_mask(const Tensor& self, const IndexList& list, Value valu
 }
 
 Outcome lower_index_put_(Call& call, const Tensor& self, const IndexList& list,
-                         const Operand& given, bool accumulates) {
+                         const TensorOrNumber& given, bool accumulates) {
   const auto overlaps = [&](const std::optional<Tensor>& other) {
     return other && self.may_overlap(*other);
   };

@@ -72,7 +72,7 @@ Outcome lower_index_copy(Call& /*call*/, const Tensor& self, int64_t dim, const 
 }
 
 Outcome lower_index_fill_(Call& call, const Tensor& self, int64_t dim, const AnyTensor& index,
-                          const Operand& value) {
+                          const TensorOrNumber& value) {
   const auto axis = axis_in_1d(dim, self);
   if (!axis || index.dtype() != DType::kI64 || index.rank() > 1 ||
       !is_common_or_c32(self.dtype()) || !self.is_writable() || self.shares_storage(index) ||
@@ -100,16 +100,18 @@ Outcome lower_take(Call& /*call*/, const Tensor& self, const Indices& index) {
       reshape(gather(as_vector(self), 0, checked_flat("take", self, index)), index.shape())));
 }
 
+// This is the gradient of `take`. Without accumulation it is left to ATen, which refuses it when
+// deterministic algorithms are asked for.
 Outcome lower_put_(Call& /*call*/, const Tensor& self, const AnyTensor& index,
                    const AnyTensor& source, bool accumulates) {
-  if (!is_common_dtype(self.dtype()) || source.dtype() != self.dtype() ||
+  if (!accumulates || !is_common_dtype(self.dtype()) || source.dtype() != self.dtype() ||
       index.dtype() != DType::kI64 || product(source.shape()) != product(index.shape()) ||
       !self.is_writable() || self.shares_storage(source) || self.shares_storage(index)) {
     return kDecline;
   }
   if (index.is_empty()) return give(self.write(self.value()));
   const Value updated = scatter(as_vector(self), 0, checked_flat("put", self, index),
-                                as_vector(source), accumulates ? Scatter::kAdd : Scatter::kSet);
+                                as_vector(source), Scatter::kAdd);
   return give(self.write(reshape(updated, self.shape())));
 }
 

@@ -36,7 +36,7 @@ Outcome lower_copy_(Call& /*call*/, const Tensor& self, const Tensor& source) {
   return give(self.write(broadcast(cast(source.value(), to), self.shape())));
 }
 
-Outcome lower_fill_(Call& call, const Tensor& self, const Operand& value) {
+Outcome lower_fill_(Call& call, const Tensor& self, const TensorOrNumber& value) {
   // Eager copies a value that is a tensor on the same device, so it never overflows.
   if (value.tensor) {
     const bool is_plain = value.tensor->rank() == 0 && !self.may_overlap(*value.tensor);
@@ -51,7 +51,8 @@ Outcome lower_zero_(Call& call, const Tensor& self) {
   return give(self.write(broadcast(constant(call.graph(), self.dtype(), 0), self.shape())));
 }
 
-Outcome lower_masked_fill_(Call& call, const Tensor& self, const Mask& mask, const Operand& value) {
+Outcome lower_masked_fill_(Call& call, const Tensor& self, const Mask& mask,
+                           const TensorOrNumber& value) {
   if (!is_common_or_c32(self.dtype()) || !self.is_writable() ||
       !broadcasts_to(mask.shape(), self.shape()) || !self.is_apart_from(mask)) {
     return kDecline;

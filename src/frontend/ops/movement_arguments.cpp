@@ -43,7 +43,7 @@ Value converted_scalar(const Call& call, Number number, DType dtype) {
   return wraps || number.fits(dtype) ? call.scalar(number, dtype) : Value();
 }
 
-Value converted_scalar(const Call& call, const Operand& operand, DType dtype) {
+Value converted_scalar(const Call& call, const TensorOrNumber& operand, DType dtype) {
   if (!operand.tensor) return converted_scalar(call, operand.number, dtype);
   const bool converts = operand.tensor->rank() == 0 && never_overflows(operand.dtype(), dtype);
   return converts ? cast(operand.tensor->value(), dtype) : Value();

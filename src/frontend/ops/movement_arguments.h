@@ -27,6 +27,6 @@ inline std::optional<int64_t> axis_in_1d(int64_t dim, const Tensor& tensor) {
 // The number as a scalar of `dtype`, converted as `Scalar::to` does. No value if that would raise.
 Value converted_scalar(const Call& call, Number number, DType dtype);
 // The same for a number, or for a tensor with no axes that eager reads with `item()`.
-Value converted_scalar(const Call& call, const Operand& operand, DType dtype);
+Value converted_scalar(const Call& call, const TensorOrNumber& operand, DType dtype);
 
 }  // namespace markstep::frontend

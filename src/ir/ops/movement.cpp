@@ -5,7 +5,7 @@ namespace {
 
 Dims padded_shape(const Pad& op, Dims shape) {
   for (int64_t axis = 0; axis < shape.rank(); ++axis)
-    shape[axis] += op.before[axis] + op.after[axis] + op.between[axis] * (shape[axis] - 1);
+    shape[axis] += op.before[axis] + op.after[axis];
   return shape;
 }
 
@@ -13,8 +13,8 @@ Dims padded_shape(const Pad& op, Dims shape) {
 
 Type Pad::infer(InputTypes in) const {
   const Type& x = in[0];
-  MS_INVARIANT(before.rank() == x.rank() && after.rank() == x.rank() &&
-                   between.rank() == x.rank() && in[1].rank() == 0 && in[1].dtype == x.dtype,
+  MS_INVARIANT(before.rank() == x.rank() && after.rank() == x.rank() && in[1].rank() == 0 &&
+                   in[1].dtype == x.dtype,
                "pad: cannot put {} of {} before {}, and {} after", before, in[1], x, after);
   const Dims shape = padded_shape(*this, x.shape);
   MS_INVARIANT(std::ranges::all_of(shape, [](int64_t size) { return size > 0; }),
@@ -25,18 +25,15 @@ Type Pad::infer(InputTypes in) const {
 // The elements of x that are not cut go into a slice of a filled value.
 Value Pad::decompose(const Values& in) const {
   const Value x = in[0], filled = broadcast(in[1], padded_shape(*this, x.shape()));
-  Slice part;
+  Slice part{{}, Dims(x.rank(), 1)};
   Dims first_kept, starts;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const int64_t step = between[axis] + 1;
-    const auto cut_by = [&](int64_t amount) { return amount < 0 ? ceil_div(-amount, step) : 0; };
-    first_kept.push_back(cut_by(before[axis]));
-    starts.push_back(before[axis] + first_kept.back() * step);
-    part.shape.push_back(x.shape()[axis] - first_kept.back() - cut_by(after[axis]));
-    part.steps.push_back(step);
+    first_kept.push_back(std::max<int64_t>(-before[axis], 0));
+    starts.push_back(std::max<int64_t>(before[axis], 0));
+    part.shape.push_back(x.shape()[axis] - first_kept.back() + std::min<int64_t>(after[axis], 0));
     if (part.shape.back() <= 0) return filled;
   }
-  const Value kept = slice(x, first_kept, part.shape, Dims(x.rank(), 1));
+  const Value kept = slice(x, first_kept, part.shape, part.steps);
   if (part.shape == filled.shape()) return kept;
   Values inputs = slice_inputs(filled, starts, part.shape);
   inputs.push_back(kept);
@@ -55,11 +52,9 @@ Value concat(const Values& parts, int64_t axis) {
   return parts.size() == 1 ? parts[0] : emit(parts[0].graph(), Concat{axis}, parts);
 }
 
-Value pad(Value x, Value fill, const Dims& before, const Dims& after, Dims between) {
+Value pad(Value x, Value fill, const Dims& before, const Dims& after) {
   const Dims none(x.rank(), 0);
-  if (between.empty()) between = none;
-  if (before == none && after == none && between == none) return x;
-  return emit(Pad{before, after, std::move(between)}, {x, fill});
+  return before == none && after == none ? x : emit(Pad{before, after}, {x, fill});
 }
 
 Value reverse(Value x, Dims axes) {

@@ -51,14 +51,14 @@ struct Concat {
   }
 };
 
-// (x, a scalar) -> x, with that many copies of the scalar before, after and between its elements
-// along each axis. A negative amount before or after cuts instead.
+// (x, a scalar) -> x, with that many copies of the scalar before and after its elements
+// along each axis. A negative amount cuts instead.
 struct Pad {
   static constexpr std::string_view kName = "pad";
   static constexpr Trait kTraits = kNoTraits;
-  Dims before, after, between;
+  Dims before, after;
 
-  auto attrs() const { return std::tie(before, after, between); }
+  auto attrs() const { return std::tie(before, after); }
   Type infer(InputTypes in) const;
   Value decompose(const Values& in) const;
 };
@@ -86,7 +86,7 @@ struct Reinterpret {
 
 // These skip the op where it would change nothing.
 Value concat(const Values& parts, int64_t axis);
-Value pad(Value x, Value fill, const Dims& before, const Dims& after, Dims between = {});
+Value pad(Value x, Value fill, const Dims& before, const Dims& after);
 Value reverse(Value x, Dims axes);
 
 }  // namespace markstep

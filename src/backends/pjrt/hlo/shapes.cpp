@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/pjrt/hlo/arithmetic.h"
-
 namespace markstep::pjrt {
 namespace {
 
@@ -11,25 +9,6 @@ Dims axes_from(int64_t first, int64_t count) {
   Dims axes = identity_order(count);
   for (int64_t& axis : axes) axis += first;
   return axes;
-}
-
-// The axes of `take`'s result that come from `x`.
-Dims untouched_axes(const Hlo& x, int64_t axis, const Hlo& indices) {
-  Dims axes = identity_order(axis);
-  axes.append(axes_from(axis + indices.rank(), x.rank() - axis - 1));
-  return axes;
-}
-
-Hlo scatter(const Hlo& x, int64_t axis, const Hlo& indices, const Hlo& values, const Body& merge) {
-  Builder& builder = *x.builder;
-  // A plugin may narrow the indices, which could bring a wild one into range.
-  const Hlo safe = select(is_within(indices, x.shape[axis]), indices, x.shape[axis]);
-  return builder.op_with_regions(
-      "scatter", {x, safe, values}, {x.type()}, {builder.region({{x.dtype}, {x.dtype}}, merge)},
-      text("scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = {0}, "
-           "inserted_window_dims = [{1}], scatter_dims_to_operand_dims = [{1}], "
-           "index_vector_dim = {2}>",
-           untouched_axes(x, axis, indices), axis, indices.rank()))[0];
 }
 
 }  // namespace
@@ -127,32 +106,6 @@ Hlo update_at(const Hlo& x, const Hlos& starts, const Hlo& part) {
   Hlos operands{x, part};
   operands.insert(operands.end(), starts.begin(), starts.end());
   return x.builder->op("dynamic_update_slice", operands, x.type());
-}
-
-Hlo take(const Hlo& x, int64_t axis, const Hlo& indices) {
-  Dims sizes = x.shape, shape(x.shape.begin(), x.shape.begin() + axis);
-  sizes[axis] = 1;
-  shape.append(indices.shape);
-  shape.append(x.shape.begin() + axis + 1, x.shape.end());
-  return x.builder->op(
-      "gather", {x, indices}, {x.dtype, shape},
-      text("dimension_numbers = #stablehlo.gather<offset_dims = {0}, collapsed_slice_dims = [{1}], "
-           "start_index_map = [{1}], index_vector_dim = {2}>, slice_sizes = {3}",
-           untouched_axes(x, axis, indices), axis, indices.rank(), array_attribute(sizes)));
-}
-
-Hlo take_or_zero(const Hlo& x, int64_t axis, const Hlo& indices) {
-  const Hlo taken = take(x, axis, indices), is_valid = is_within(indices, x.shape[axis]);
-  return select(spread(is_valid, axes_from(axis, indices.rank()), taken.shape), taken, 0);
-}
-
-Hlo add_at(const Hlo& x, int64_t axis, const Hlo& indices, const Hlo& values) {
-  return scatter(x, axis, indices, values,
-                 [](const Hlos& pair) { return Hlos{pair[0] + pair[1]}; });
-}
-
-Hlo put_at(const Hlo& x, int64_t axis, const Hlo& indices, const Hlo& values) {
-  return scatter(x, axis, indices, values, [](const Hlos& pair) { return Hlos{pair[1]}; });
 }
 
 }  // namespace markstep::pjrt

@@ -30,13 +30,4 @@ Hlo narrow(const Hlo& x, int64_t axis, int64_t start, int64_t length);
 Hlo slice_at(const Hlo& x, const Hlos& starts, const Dims& shape);
 Hlo update_at(const Hlo& x, const Hlos& starts, const Hlo& part);
 
-// The axis is replaced by those of `indices`. An index that is out of range is clamped.
-Hlo take(const Hlo& x, int64_t axis, const Hlo& indices);
-// The same, but such an index gives zeros.
-Hlo take_or_zero(const Hlo& x, int64_t axis, const Hlo& indices);
-// The reverse of `take`: each of `values` is added at its index, or is put there. An index that is
-// out of range is skipped.
-Hlo add_at(const Hlo& x, int64_t axis, const Hlo& indices, const Hlo& values);
-Hlo put_at(const Hlo& x, int64_t axis, const Hlo& indices, const Hlo& values);
-
 }  // namespace markstep::pjrt

@@ -1,5 +1,6 @@
 #include "ir/ops/movement.h"
 
+#include "backends/pjrt/hlo/selection.h"
 #include "backends/pjrt/lowering.h"
 
 namespace markstep::pjrt {
@@ -42,11 +43,11 @@ Hlo lower_slice_update(const Update<Slice>& op, const Site& site) {
   return update_at(x, box.starts, part);
 }
 
-Hlo strided_indices(const Strided& view, const Site& site) {
+WindowedSelection strided_selection(const Strided& view, const Site& site) {
   Hlo indices = broadcast(site.in[1], view.shape);
   for (int64_t axis = 0; axis < view.shape.rank(); ++axis)
     indices = indices + iota(site.builder, indices.type(), axis) * view.strides[axis];
-  return indices;
+  return {site.in[0].shape, {0}, {flattened(indices)}};
 }
 
 Hlo bytes_of(const Hlo& vector) {
@@ -93,13 +94,14 @@ const Family kMovementFamily([](Lowerings& all) {
   all.add(+[](const Concat& op, const Site& site) { return concatenate(site.in, op.axis); });
   all.add(+[](const Reverse& op, const Site& site) { return reverse(site.in[0], op.axes); });
   all.add(+[](const Pad& op, const Site& site) {
-    return pad(site.in[0], site.in[1], op.before, op.after, op.between);
+    return pad(site.in[0], site.in[1], op.before, op.after, Dims(op.before.rank(), 0));
   });
   all.add(+[](const Strided& op, const Site& site) {
-    return take(site.in[0], 0, strided_indices(op, site));
+    return reshape(strided_selection(op, site).gather(site.in[0]), op.shape);
   });
   all.add(+[](const Update<Strided>& op, const Site& site) {
-    return put_at(site.in[0], 0, strided_indices(op.part, site), site.in.back());
+    return strided_selection(op.part, site)
+        .scatter(site.in[0], flattened(site.in.back()), keep_update);
   });
   all.add(lower_slice);
   all.add(lower_slice_update);

@@ -1,6 +1,10 @@
+// GCC 12 takes its own AVX-512 conversion to float16 for a use of an uninitialised vector.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
 #include <c10/util/BFloat16.h>
 #include <c10/util/Half.h>
 #include <c10/util/complex.h>
+#pragma GCC diagnostic pop
 
 #include <algorithm>
 #include <cmath>
