@@ -52,6 +52,15 @@ CapturedCall::CapturedCall(const c10::OperatorHandle& op, c10::ArrayRef<c10::IVa
   needs_only_operands = needs_only_operands && !has_overlapping_writes();
 }
 
+torch::jit::Stack CapturedCall::run(std::span<const at::Tensor> host_tensors) const {
+  try {
+    return call.run(host_tensors, numbers);
+  } catch (const c10::NotImplementedError&) {
+    was_refused_ = true;
+    throw;
+  }
+}
+
 // These settings decide a result's dtype, the kernel and so the strides, or whether the call is
 // refused.
 void CapturedCall::sign_settings() {

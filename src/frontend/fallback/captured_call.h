@@ -16,6 +16,11 @@ class CapturedCall {
   bool has_only_empty_inputs() const { return has_empty_input_ && !has_filled_input_; }
   bool can_be_node() const { return has_static_shapes && needs_only_operands && can_wait_; }
 
+  // Runs the CPU kernel on host tensors that stand for `tensors`.
+  torch::jit::Stack run(std::span<const at::Tensor> host_tensors) const;
+  // Whether `run` has raised a NotImplementedError, which is how a kernel refuses a dtype.
+  bool was_refused() const { return was_refused_; }
+
   const OpTraits& traits;
   AtenCall call;
   int device_index = -1;
@@ -41,6 +46,7 @@ class CapturedCall {
   bool has_overlapping_writes() const;
 
   bool has_empty_input_ = false, has_filled_input_ = false, can_wait_ = true;
+  mutable bool was_refused_ = false;
 };
 
 // These add to a signature.

@@ -78,6 +78,9 @@ class EagerRun {
       const at::Tensor& tensor = captured.tensors[index];
       AtenOperand operand = captured.operands[index];
       operand.geometry.offset = tensor.storage_offset();
+      // A view of a host tensor stays on the host.
+      if (tensor.is_cpu() && tensor.dim() != 0)
+        mirrors_.push_back({tensor.storage(), tensor.storage()});
       host_.push_back(tensor.is_xla() ? operand.on(mirror_of(tensor).host) : tensor);
     }
   }
@@ -86,7 +89,7 @@ class EagerRun {
     torch::jit::Stack returns;
     {
       const Span span("eager fallback", captured_.call.op.schema().name(), current_place());
-      returns = captured_.call.run(host_, captured_.numbers);
+      returns = captured_.run(host_);
       const PlainDispatch plain;
       if (traits_.is_collective) await_collective(returns);
     }

@@ -99,7 +99,7 @@ Trial run_on(const CapturedCall& captured, Filling filling) {
   HeldWarnings warnings;
   {
     const c10::WarningUtils::WarningHandlerGuard guard(&warnings);
-    trial.returns = captured.call.run(trial.tensors, captured.numbers);
+    trial.returns = captured.run(trial.tensors);
   }
   trial.typed = describe(captured, trial);
   if (trial.typed) warnings.release();

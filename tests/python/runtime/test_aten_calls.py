@@ -119,9 +119,11 @@ def test_a_call_on_empty_tensors_raises_eagers_error():
     check_same_error(lambda device: torch.igamma(pending(device, 0, 3), pending(device, 2)))
 
 
+@pytest.mark.filterwarnings("ignore:index_reduce")
 def test_a_write_to_a_few_rows_does_not_copy_the_table(device):
-    def renormalise(*rows):
-        torch.embedding_renorm_(table, torch.tensor(rows).to(device), 1.0, 1.0)
+    def quarter(*rows):
+        factors = torch.full((len(rows), 4), 0.25).to(device)
+        table.index_reduce_(0, torch.tensor(rows).to(device), factors, "prod")
         torch_xla.sync(wait=True)
 
     def memory(kind):
@@ -134,13 +136,13 @@ def test_a_write_to_a_few_rows_does_not_copy_the_table(device):
     peak = memory("peak_bytes_used")
     met.clear_counters()
     for row in range(3):
-        renormalise(row)
-    assert met.executed_fallback_ops() == ["aten::embedding_renorm_"]
+        quarter(row)
+    assert met.executed_fallback_ops() == ["aten::index_reduce_"]
     assert memory("peak_bytes_used") - peak < table.nbytes // 4
     del ballast
 
     with pytest.raises(IndexError, match="out of range"):
-        renormalise(3, 1 << 20)
+        quarter(3, 1 << 20)
     assert table[:5].sum(1).tolist() == pytest.approx([1, 1, 1, 4, 4])
 
 

@@ -11,15 +11,16 @@ namespace {
 constexpr int64_t kPhiloxCounters = 64, kPhiloxRounds = 10;
 
 struct Halves {
-  explicit Halves(const Hlo& wide) : low(convert(wide, kU32)), high(convert(wide >> 32, kU32)) {}
+  explicit Halves(const Hlo& wide)
+      : low(convert(wide, DType::kU32)), high(convert(wide >> 32, DType::kU32)) {}
 
   Hlo low, high;
 };
 
 // The state is four words for each counter, and the two halves of the key.
 Hlos philox_round(const Hlo& /*turn*/, const Hlos& state) {
-  const Halves first(convert(state[0], kU64) * 0xd2511f53),
-      second(convert(state[2], kU64) * 0xcd9e8d57);
+  const Halves first(convert(state[0], DType::kU64) * 0xd2511f53),
+      second(convert(state[2], DType::kU64) * 0xcd9e8d57);
   return {second.high ^ state[1] ^ state[4],
           second.low,
           first.high ^ state[3] ^ state[5],
@@ -31,8 +32,8 @@ Hlos philox_round(const Hlo& /*turn*/, const Hlos& state) {
 Hlo draw_words(const Hlo& key, int64_t count) {
   Builder& builder = *key.builder;
   const int64_t batches = ceil_div(count, 4 * kPhiloxCounters);
-  const Halves counters(iota(builder, {kU64, {batches * kPhiloxCounters}}, 0));
-  const Halves keys(bitcast(key, kU64));
+  const Halves counters(iota(builder, {DType::kU64, {batches * kPhiloxCounters}}, 0));
+  const Halves keys(bitcast(key, DType::kU64));
   const Hlo zeros = filled(builder, counters.low.type(), 0);
   const Hlos state =
       repeat(kPhiloxRounds, {counters.low, counters.high, zeros, zeros, keys.low, keys.high},
@@ -45,8 +46,8 @@ Hlo draw_words(const Hlo& key, int64_t count) {
 
 Hlo draw_bits(const RandomBits& op, const Site& site) {
   const int64_t count = product(op.shape);
-  if (op.dtype == kU32) return reshape(draw_words(site.in[0], count), op.shape);
-  const Hlo halves = convert(reshape(draw_words(site.in[0], 2 * count), {count, 2}), kU64);
+  if (op.dtype == DType::kU32) return reshape(draw_words(site.in[0], count), op.shape);
+  const Hlo halves = convert(reshape(draw_words(site.in[0], 2 * count), {count, 2}), DType::kU64);
   const Hlo low = narrow(halves, 1, 0, 1);
   return reshape(low | (narrow(halves, 1, 1, 1) << 32), op.shape);
 }
@@ -54,7 +55,8 @@ Hlo draw_bits(const RandomBits& op, const Site& site) {
 }  // namespace
 
 Hlo draw_bernoulli(const Hlo& key, const Hlo& chance, const Dims& shape) {
-  return reshape((draw_words(key, product(shape)) >> 1) < convert(chance * 0x1p31, kU32), shape);
+  return reshape((draw_words(key, product(shape)) >> 1) < convert(chance * 0x1p31, DType::kU32),
+                 shape);
 }
 
 const Family kRandomFamily([](Lowerings& all) { all.add(draw_bits); });
