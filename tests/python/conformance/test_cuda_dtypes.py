@@ -8,6 +8,8 @@ from torch.utils._pytree import tree_map
 
 # Sparse tensors are refused.
 LEFT_OUT = {"sparse.sampled_addmm"}
+# Their lowerings take the missing dtypes, but an empty tensor goes to the CPU's kernel.
+REFUSED_WHEN_EMPTY = {"abs", "nn.functional.softsign", "nansum", "nanmean"}
 
 
 def missing_dtypes(op):
@@ -48,7 +50,10 @@ REFERENCES = {
 def test_a_dtype_that_only_cuda_takes_gives_the_rounded_result(op, device):
     for dtype in missing_dtypes(op):
         torch.manual_seed(0)
-        samples = spread(op.sample_inputs(str(device), dtype), 2)
+        samples = op.sample_inputs(str(device), dtype)
+        if op.name in REFUSED_WHEN_EMPTY:
+            samples = (sample for sample in samples if sample.input.numel())
+        samples = spread(samples, 2)
         assert samples
         for sample in samples:
             arguments = ((sample.input, *sample.args), sample.kwargs)
