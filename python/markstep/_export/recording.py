@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch._decomp import decomposition_table
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from markstep._export import decompositions
 from markstep._runtime import devices, metrics
 from markstep._runtime.native import engine
 
@@ -51,7 +51,7 @@ class _OnlyLowered(TorchDispatchMode):
         self._being_decomposed.add(op)
         try:
             with self:
-                result = decompositions.find(op)(*args, **kwargs)
+                result = decomposition_table[op](*args, **kwargs)
         except _RanOnHostError as failure:
             failure.ops.append(op)
             raise
@@ -84,7 +84,7 @@ def record(module: torch.fx.GraphModule, inputs: Sequence[object]) -> Recording:
             return _record_once(module, inputs, mode)
         except _RanOnHostError as failure:
             op = failure.ops[0]
-            if op in mode.decomposed or decompositions.find(op) is None:
+            if op in mode.decomposed or op not in decomposition_table:
                 raise NotImplementedError(
                     f"cannot export {failure.ops[-1]}: StableHLO has no form for this call"
                 ) from None

@@ -1,6 +1,7 @@
 #include "backends/cpu/backend.h"
 
 #include "backends/cpu/instruction_set.h"
+#include "backends/cpu/passes/cross_entropy.h"
 #include "backends/cpu/passes/fold.h"
 #include "backends/cpu/passes/fuse.h"
 #include "backends/cpu/passes/join.h"
@@ -22,6 +23,7 @@ namespace markstep::cpu {
 namespace {
 
 const Pipeline kPipeline = {
+    {"cross_entropy", fuse_cross_entropy},  // It looks for composites, which `legalise` expands.
     {"legalise", legalise, legalise},
     {"simplify", simplify},
     {"fold", fold_scales},

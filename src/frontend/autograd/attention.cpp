@@ -1,5 +1,6 @@
 #include "frontend/ops/attention.h"
 
+#include <ATen/OpMathType.h>
 #include <ATen/SDPBackend.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
@@ -12,7 +13,6 @@
 #include "frontend/autograd/checkpointing.h"
 #include "frontend/autograd/overrides.h"
 #include "frontend/device/random_stream.h"
-#include "frontend/widened.h"
 
 namespace markstep::frontend {
 namespace {
@@ -20,18 +20,20 @@ namespace {
 using std::optional;
 using torch::autograd::AutogradContext;
 
-struct Dropping {
+struct DropoutOptions {
   bool is_causal;
   optional<double> scale;
   double kept_share;
   int64_t random_key;
 };
 
-// The same draws and sums, by ops that can be differentiated again.
-at::Tensor spelled_out(const TensorList& operands, const at::Tensor& mask, const Dropping& how) {
-  const at::Tensor& query = operands[0];
+// Gives the same result from the same random draws, by ops that can be differentiated again.
+at::Tensor unfused_attention(const TensorList& operands, const at::Tensor& mask,
+                             const DropoutOptions& how) {
+  const c10::ScalarType dtype = operands[0].scalar_type(), wide = at::toOpMathType(dtype);
+  const at::Tensor query = operands[0].to(wide);
   const auto for_each_head = [&](const at::Tensor& shared) {
-    return shared.repeat_interleave(query.size(1) / shared.size(1), 1);
+    return shared.to(wide).repeat_interleave(query.size(1) / shared.size(1), 1);
   };
   at::Tensor scores = query.matmul(for_each_head(operands[1]).mT())
                           .mul(how.scale.value_or(1 / std::sqrt(query.size(3))));
@@ -46,41 +48,42 @@ at::Tensor spelled_out(const TensorList& operands, const at::Tensor& mask, const
   return at::_safe_softmax(scores, -1)
       .mul(kept)
       .div(how.kept_share)
-      .matmul(for_each_head(operands[2]));
+      .matmul(for_each_head(operands[2]))
+      .to(dtype);
 }
 
 // Eager has no fused kernel with dropout, and would store the weights three times.
 struct AttentionWithDropout : torch::autograd::Function<AttentionWithDropout> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& query,
                             const at::Tensor& key, const at::Tensor& value,
-                            const optional<at::Tensor>& mask, const Dropping& how) {
+                            const optional<at::Tensor>& mask, const DropoutOptions& how) {
     const TensorList done = unwatched_in_checkpoint([&] {
       return record(
           "attention", attention_with_dropout(),
           {query, key, value, how.is_causal, mask, how.scale, how.kept_share, how.random_key});
     });
-    // Its own copy of the result, which eager lets the caller change in place. That records
-    // nothing.
+    // Eager lets the caller change the result in place, so we save a copy. Making it records no
+    // node.
     const at::Tensor result = unwatched_in_checkpoint([&] { return done[0].clone(); });
     const at::Tensor bias = mask.value_or(at::Tensor());
     context->save_for_backward({query, key, value, bias, result, done[1]});
     context->saved_data["how"] =
         std::tuple(how.is_causal, how.scale, how.kept_share, how.random_key);
     // The modes must see the ops that make the result.
-    return is_watched_in_checkpoint() ? spelled_out({query, key, value}, bias, how) : done[0];
+    return is_watched_in_checkpoint() ? unfused_attention({query, key, value}, bias, how) : done[0];
   }
 
   static TensorList backward(AutogradContext* context, const TensorList& output_grads) {
     const TensorList saved = context->get_saved_variables();
-    const auto how = std::make_from_tuple<Dropping>(
+    const auto how = std::make_from_tuple<DropoutOptions>(
         context->saved_data["how"].to<std::tuple<bool, optional<double>, double, int64_t>>());
     const bool creates_graph = at::GradMode::is_enabled();
     TensorList gradients;
     if (creates_graph || !are_plain(output_grads)) {
       const at::AutoGradMode differentiates(true);
-      // Aliases, since one tensor may be all three.
+      // One tensor may be all three operands, so each gets an alias with a gradient of its own.
       const TensorList operands{saved[0].alias(), saved[1].alias(), saved[2].alias()};
-      gradients = gradients_by_autograd({spelled_out(operands, saved[3], how)}, output_grads,
+      gradients = gradients_by_autograd({unfused_attention(operands, saved[3], how)}, output_grads,
                                         operands, creates_graph);
     } else {
       gradients = record("attention's gradient", attention_with_dropout_backward(),
@@ -119,38 +122,30 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
                           query.dim() == 4 && !is_empty(query) && !is_empty(value) &&
                           (!has_mask || mask->dtype() == c10::kBool ||
                            mask->dtype() == query.dtype() || mask->dtype() == c10::kFloat);
-  // Not through the dispatcher, as in eager: `vmap` has no rule for it, and modes must not see it.
+  // Like eager, this bypasses the dispatcher: `vmap` has no rule for the choice, and modes must not
+  // see it.
   const auto fuses_with = [&](double chance) {
     return at::native::_fused_sdp_choice_cpp(query, key, value, mask, chance, is_causal, scale,
                                              grouped) ==
            static_cast<int64_t>(at::SDPBackend::flash_attention);
   };
-  if (is_regular && query.scalar_type() == c10::kBFloat16 && !has_bfloat16_instructions() &&
-      unwatched_in_checkpoint([&] { return are_plain({query, key, value}); }) && fuses_with(0)) {
-    const auto wide = [](const at::Tensor& each) {
-      return each.scalar_type() == c10::kBFloat16 ? each.to(c10::kFloat) : each;
-    };
-    return attention(wide(query), wide(key), wide(value), has_mask ? wide(*mask) : mask, dropout,
-                     is_causal, scale, grouped)
-        .to(c10::kBFloat16);
-  }
-  const bool drops_natively =
+  const bool fuses_dropout =
       is_regular && dropout > 0 && dropout < 1 && unwatched_in_checkpoint([&] {
-        return are_plain_floats({query, key, value}) && (!has_mask || are_plain({query, *mask}));
+        return are_plain({query, key, value}) && (!has_mask || are_plain({query, *mask}));
       }) &&
       key.sizes() == value.sizes();
-  if (!is_regular || !fuses_with(drops_natively ? 0 : dropout)) return decomposed();
+  if (!is_regular || !fuses_with(fuses_dropout ? 0 : dropout)) return decomposed();
   optional<at::Tensor> bias = mask;
   if (has_mask && mask->dtype() == c10::kBool) {
     bias = at::full_like(*mask, -std::numeric_limits<double>::infinity(), query.options())
                .masked_fill_(*mask, 0);
   }
-  if (drops_natively) {
+  if (fuses_dropout) {
     // A mode may have made a tensor of its own kind.
     if (has_mask && !unwatched_in_checkpoint([&] { return are_plain(*bias); })) return decomposed();
     const auto random_key = static_cast<int64_t>(next_random_key({}, query.device().index()));
     return AttentionWithDropout::apply(query, key, value, has_mask ? bias : std::nullopt,
-                                       Dropping{is_causal, scale, 1 - dropout, random_key});
+                                       DropoutOptions{is_causal, scale, 1 - dropout, random_key});
   }
   return std::get<0>(at::_scaled_dot_product_flash_attention_for_cpu(query, key, value, dropout,
                                                                      is_causal, bias, scale));

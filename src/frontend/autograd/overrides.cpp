@@ -16,12 +16,6 @@ bool are_plain(at::TensorList tensors) {
   });
 }
 
-bool are_plain_floats(at::TensorList tensors) {
-  return are_plain(tensors) && std::ranges::all_of(tensors, [](const at::Tensor& each) {
-           return each.scalar_type() == c10::kFloat;
-         });
-}
-
 at::IntArrayRef falling_counts(const at::Tensor& counts) {
   if (!counts.is_cpu() || counts.scalar_type() != c10::kLong || counts.dim() != 1 ||
       !counts.is_contiguous() || at::isTensorSubclassLike(counts))
@@ -57,6 +51,7 @@ void register_overrides(torch::Library& device, torch::Library& autograd) {
   for (torch::Library* library : {&device, &autograd}) {
     register_attention(*library);
     register_group_norm(*library);
+    register_linear(*library);
     register_recurrent_layers(*library);
   }
   register_packing(autograd);

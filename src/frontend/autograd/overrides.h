@@ -1,6 +1,6 @@
-// Ops that PyTorch would decompose for this device into more, or other, work than we want. Each is
-// taken over whole, above autograd if it has a gradient of its own here, and goes back to PyTorch's
-// own way for what is not plainly ours.
+// PyTorch would decompose these ops into more work than we want on this device, so we replace them.
+// An op whose gradient we also replace is registered above autograd. Each one calls PyTorch's own
+// implementation for the arguments that it does not handle.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -13,12 +13,12 @@ namespace markstep::frontend {
 
 using TensorList = std::vector<at::Tensor>;
 
-// Not empty, on one xla device, and with no transform or mode that must see each op. PyTorch's
-// tracer needs no check: it records the whole op above us, and pauses while we run.
+// Whether the tensors are not empty, are on one xla device, and have no transform or mode that must
+// see each op. PyTorch's tracer needs no check: it records the whole op above us, and pauses while
+// we run.
 bool are_plain(at::TensorList tensors);
-bool are_plain_floats(at::TensorList tensors);
 
-// The elements of a vector on the host, if they are positive and never rise. Otherwise none.
+// The elements of a vector on the host. It is empty unless they are positive and never rise.
 at::IntArrayRef falling_counts(const at::Tensor& counts);
 
 // Records a lowering that is known to accept these arguments.
@@ -33,6 +33,7 @@ void register_attention(torch::Library& library);
 void register_convolution(torch::Library& device);
 void register_dropout(torch::Library& device);
 void register_group_norm(torch::Library& library);
+void register_linear(torch::Library& library);
 void register_packing(torch::Library& library);
 void register_recurrent_layers(torch::Library& library);
 

@@ -1,4 +1,4 @@
-// Packing sequences and padding them again, each as one gather of rows. PyTorch's own ways copy
+// Packing sequences and padding them again, each as one gather of rows. PyTorch copies
 // step by step, so that every set of lengths would be another long graph.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_pad_packed_sequence_native.h>
@@ -15,7 +15,7 @@ namespace {
 using Counts = std::vector<int64_t>;
 using Two = std::tuple<at::Tensor, at::Tensor>;
 
-// Lengths give the number of sequences running at each step, and the reverse.
+// Turns the lengths of the sequences into the number that are running at each step, or back.
 Counts conjugate(at::IntArrayRef counts) {
   Counts others(counts[0]);
   for (const int64_t count : counts) {
@@ -24,14 +24,14 @@ Counts conjugate(at::IntArrayRef counts) {
   return others;
 }
 
-// `falling_counts`, or none if PyTorch's own way must serve for this tensor.
+// The counts are empty if PyTorch's own implementation must handle this tensor.
 at::IntArrayRef counts_for(const at::Tensor& tensor, const at::Tensor& counts) {
   return unwatched_in_checkpoint(
-      [&] { return are_plain_floats(tensor) ? falling_counts(counts) : at::IntArrayRef(); });
+      [&] { return are_plain(tensor) ? falling_counts(counts) : at::IntArrayRef(); });
 }
 
-at::Tensor take_rows(const at::Tensor& rows, const Counts& places) {
-  return rows.index_select(0, at::tensor(places).to(rows.device()));
+at::Tensor take_rows(const at::Tensor& rows, const Counts& indices) {
+  return rows.index_select(0, at::tensor(indices).to(rows.device()));
 }
 
 void pack(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
@@ -46,15 +46,15 @@ void pack(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::S
         .callBoxed(op, keys, stack);
   }
   const Counts running = conjugate(lengths);
-  Counts places;
+  Counts indices;
   for (int64_t step = 0; step < lengths[0]; ++step) {
     for (int64_t sequence = 0; sequence < running[step]; ++sequence) {
-      places.push_back(batch_axis == 0 ? sequence * input.size(1) + step
-                                       : step * input.size(1) + sequence);
+      indices.push_back(batch_axis == 0 ? sequence * input.size(1) + step
+                                        : step * input.size(1) + sequence);
     }
   }
   torch::jit::drop(*stack, 3);
-  torch::jit::push(*stack, take_rows(input.flatten(0, 1), places), at::tensor(running));
+  torch::jit::push(*stack, take_rows(input.flatten(0, 1), indices), at::tensor(running));
 }
 
 Two pad(const at::Tensor& rows, const at::Tensor& batch_sizes, bool is_batch_first,
@@ -66,13 +66,13 @@ Two pad(const at::Tensor& rows, const at::Tensor& batch_sizes, bool is_batch_fir
     return at::native::_pad_packed_sequence(rows, batch_sizes, is_batch_first, padding,
                                             total_length);
   }
-  Counts places(length * running[0], rows.size(0)), shape = rows.sizes().vec();
+  Counts indices(length * running[0], rows.size(0)), shape = rows.sizes().vec();
   for (int64_t step = 0, row = 0; step < std::ssize(running); ++step) {
     for (int64_t sequence = 0; sequence < running[step]; ++sequence)
-      places[step * running[0] + sequence] = row++;
+      indices[step * running[0] + sequence] = row++;
   }
   shape[0] = 1;
-  const at::Tensor padded = take_rows(at::cat({rows, rows.new_full(shape, padding)}), places)
+  const at::Tensor padded = take_rows(at::cat({rows, rows.new_full(shape, padding)}), indices)
                                 .unflatten(0, {length, running[0]});
   return {is_batch_first ? padded.transpose(0, 1) : padded, at::tensor(conjugate(running))};
 }

@@ -1,4 +1,5 @@
 // LSTM and GRU layers as one node for each direction, at any length.
+#include <ATen/OpMathType.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/dropout.h>
@@ -36,8 +37,8 @@ struct Direction {
   std::vector<int64_t> running;  // How many sequences there are at each step.
 };
 
-// Step by step, by ops that can be differentiated again and that write nothing in place. Operands
-// and results are as for `Recurrent`.
+// Computes one step at a time, by ops that can be differentiated again and that write nothing in
+// place. Its operands and results are those of `Recurrent`.
 TensorList unrolled(const TensorList& operands, const Direction& how) {
   TensorList steps = operands[1].split_with_sizes(how.running),
              states(operands.begin() + 3, operands.begin() + (how.is_lstm ? 5 : 4));
@@ -52,9 +53,9 @@ TensorList unrolled(const TensorList& operands, const Direction& how) {
       const at::Tensor cell = sums[1].sigmoid().mul(old).addcmul(sums[0].sigmoid(), sums[2].tanh());
       next = {sums[3].sigmoid().mul(cell.tanh()), cell};
     } else {
-      const at::Tensor fresh =
+      const at::Tensor new_gate =
           step.chunk(3, 1)[2].addcmul(sums[0].sigmoid(), products.chunk(3, 1)[2]).tanh();
-      next = {fresh.addcmul(old.sub(fresh), sums[1].sigmoid())};
+      next = {new_gate.addcmul(old.sub(new_gate), sums[1].sigmoid())};
     }
     step = next[0];
     for (size_t index = 0; index < states.size(); ++index) {
@@ -110,14 +111,18 @@ struct Recurrent : torch::autograd::Function<Recurrent> {
                {TensorList{saved[5], saved[0], saved[6], hidden_before, saved[8], output_grads[0],
                            output_grads[1], output_grads.back()},
                 how.is_lstm, how.is_reversed});
-    const at::Tensor& to_products = done[how.is_lstm ? 0 : 3];
-    return {to_products.t().mm(hidden_before),    done[0], to_products.sum(0), done[1],
+    const at::Tensor& products_grad = done[how.is_lstm ? 0 : 3];
+    return {products_grad.t().mm(hidden_before),  done[0], products_grad.sum(0), done[1],
             how.is_lstm ? done[2] : at::Tensor(), {}};
   }
 };
 
 bool can_fuse(at::TensorList tensors) {
-  return unwatched_in_checkpoint([&] { return are_plain_floats(tensors); });
+  if (!unwatched_in_checkpoint([&] { return are_plain(tensors); })) return false;
+  const c10::ScalarType dtype = tensors[0].scalar_type();
+  const auto has_dtype = [&](const at::Tensor& each) { return each.scalar_type() == dtype; };
+  return at::toOpMathType(dtype) == c10::kFloat && c10::elementSize(dtype) > 1 &&
+         std::ranges::all_of(tensors, has_dtype);
 }
 
 bool have_symbolic_sizes(at::TensorList tensors) {
@@ -189,7 +194,7 @@ struct Layers {
     return results;
   }
 
-  // Each is empty if PyTorch's own way must serve.
+  // This and `on_packed` return no tensors for arguments that PyTorch's own layer must handle.
   TensorList on_padded(const at::Tensor& input, bool is_batch_first) const {
     const TensorList all = tensors(input);
     const auto is_like_input = [&](const at::Tensor& each) {
@@ -216,7 +221,7 @@ struct Layers {
     TensorList results = run(steps.flatten(0, 1), std::vector<int64_t>(length, batch), is_fused);
     results[0] = results[0].view({length, batch, -1});
     if (is_batch_first) results[0] = results[0].transpose(0, 1);
-    // No view, so that the caller may change it in place. That records nothing.
+    // The caller may change the result in place, so it must not be a view. Cloning records no node.
     results[0] = results[0].clone();
     return results;
   }

@@ -1,186 +1,198 @@
-// Norms are expressions over `moments`, `sum` and elementwise ops, so their passes fuse with their
-// neighbours. Each use of `x - mean` is written anew: a shared one would have to be stored.
-#include <algorithm>
+// Layer, RMS, group and weight norms.
+#include <cfloat>
 
 #include "frontend/lowering/lowering.h"
-#include "ir/ops/reductions.h"
-#include "ir/ops/views.h"
+#include "frontend/ops/norm_parameters.h"
+#include "ir/composites/norms.h"
+#include "ir/composites/operands.h"
+#include "ir/composites/statistics.h"
 
 namespace markstep::frontend {
 namespace {
 
-bool have_shape(std::initializer_list<const MaybeFloats*> tensors, const Dims& shape) {
-  return std::ranges::all_of(
-      tensors, [&](const MaybeFloats* each) { return !*each || (*each)->shape() == shape; });
-}
-
-// A batch norm's input, as it is seen along axis 1.
-struct Channels {
-  Dims flat, broadcastable, other_axes;
-
-  explicit Channels(const Floats& input)
-      : flat{input.shape()[1]},
-        broadcastable(input.rank(), 1),
-        other_axes(identity_order(input.rank())) {
-    broadcastable[1] = flat[0];
-    other_axes.erase(other_axes.begin() + 1);
-  }
-
-  Value read(const Floats& tensor) const { return reshape(tensor.value(), broadcastable); }
-  Value vector(Value value) const { return reshape(value, flat); }
-};
-
-bool is_packed(const Floats& tensor) {
-  const bool is_image = tensor.rank() == 4 || tensor.rank() == 5;
-  return tensor.is_contiguous() ||
-         (is_image &&
-          same_strides(tensor.shape(), tensor.strides(), in_format(tensor.value(), true).strides));
-}
-
-// Eager's choice of format, for a result that goes with these two tensors.
-bool gives_channels_last(const Floats& input, const Floats& other) {
-  const bool is_fast = is_packed(input) && is_packed(other) &&
-                       input.suggests_channels_last() == other.suggests_channels_last();
-  return is_fast ? !input.is_contiguous() : input.suggests_channels_last();
-}
-
-Outcome batch_norm(Call& call, const Floats& input, const MaybeFloats& weight,
-                   const MaybeFloats& bias, const MaybeFloats& running_mean,
-                   const MaybeFloats& running_variance, bool is_training, double momentum,
-                   double epsilon) {
-  if (input.rank() < 2) return kDecline;
-  const Channels channels(input);
-  if (!have_shape({&weight, &bias, &running_mean, &running_variance}, channels.flat) ||
-      running_mean.has_value() != running_variance.has_value() || (!is_training && !running_mean) ||
-      (running_mean && !(running_mean->is_writable() && running_variance->is_writable()))) {
-    return kDecline;
-  }
-  const Value x = input.value();
-  const auto [mean, variance] =
-      is_training ? moments(x, channels.other_axes)
-                  : MeanAndVariance{channels.read(*running_mean), channels.read(*running_variance)};
-  const Value inverse_deviation = rsqrt(variance + call.scalar(epsilon));
-  const Value scale = weight ? inverse_deviation * channels.read(*weight) : inverse_deviation;
-  const Result output =
-      in_format(bias ? mul_add(x - mean, scale, channels.read(*bias)) : (x - mean) * scale,
-                gives_channels_last(input, input));
-  if (!is_training) {
-    const Result nothing = contiguous(broadcast(constant_like(x, 0), {0}));
-    return give(output, nothing, nothing);
-  }
-  if (running_mean) {
-    const auto follow = [&](const Floats& running, Value batch, double rate) {
-      running.write(mul_add(channels.vector(batch), call.scalar(rate),
-                            running.value() * call.scalar(1 - momentum)));
-    };
-    const double count = count_along(x, channels.other_axes);
-    follow(*running_mean, mean, momentum);
-    follow(*running_variance, variance, momentum * count / (count - 1));
-  }
-  return give(output, contiguous(channels.vector(mean)),
-              contiguous(channels.vector(inverse_deviation)));
-}
-
-Outcome batch_norm_gradients(Call& call, const Floats& gradient, const Floats& input,
-                             const MaybeFloats& weight, const Floats& means, const Floats& spreads,
-                             bool is_training, double epsilon, const Dims& wanted) {
-  if (input.rank() < 2 || gradient.shape() != input.shape()) return kDecline;
-  const Channels channels(input);
-  if (!have_shape({&weight}, channels.flat) || means.shape() != channels.flat ||
-      spreads.shape() != channels.flat) {
-    return kDecline;
-  }
-  const Value grad = gradient.value(), x = input.value(), mean = channels.read(means);
-  const Value inverse_deviation =
-      is_training ? channels.read(spreads) : rsqrt(channels.read(spreads) + call.scalar(epsilon));
-  const Value to_bias = sum(grad, channels.other_axes);
-  const Value to_weight = sum(grad * (x - mean), channels.other_axes) * inverse_deviation;
-  Value centered = grad;
-  if (is_training) {
-    const double count = count_along(x, channels.other_axes);
-    centered = mul_add(x - mean, to_weight * inverse_deviation / -count, grad - to_bias / count);
-  }
-  const Value to_input =
-      centered * (weight ? inverse_deviation * channels.read(*weight) : inverse_deviation);
-  return give(wanted[0] != 0 ? in_format(to_input, gives_channels_last(input, gradient)) : Result{},
-              wanted[1] != 0 ? contiguous(channels.vector(to_weight)) : Result{},
-              wanted[2] != 0 ? contiguous(channels.vector(to_bias)) : Result{});
-}
-
-// Training reads the saved statistics, and evaluation the running ones; the other pair may be
-// empty.
-Outcome batch_norm_backward(Call& call, const Floats& gradient, const Floats& input,
-                            const MaybeFloats& weight, Unused /*running_mean*/,
-                            Unused /*running_variance*/, Unused /*saved_mean*/,
-                            Unused /*saved_inverse_deviation*/, bool is_training, double epsilon,
-                            const Dims& wanted) {
-  const int first = is_training ? 5 : 3;
-  Floats means, spreads;
-  if (!call.get(first, means) || !call.get(first + 1, spreads)) return kDecline;
-  return batch_norm_gradients(call, gradient, input, weight, means, spreads, is_training, epsilon,
-                              wanted);
-}
-
-// The trailing axes that `normalized` names, if the input ends in it.
-std::optional<Dims> layer_axes(const Floats& input, const Dims& normalized) {
+// The last axes of the input, if their sizes are `normalized`.
+std::optional<Dims> layer_axes(const Tensor& input, const Dims& normalized) {
   const int64_t first = input.rank() - normalized.rank();
   if (normalized.empty() || first < 0 ||
       !std::equal(normalized.begin(), normalized.end(), input.shape().begin() + first)) {
     return std::nullopt;
   }
-  const Dims all = identity_order(input.rank());
-  return Dims(all.begin() + first, all.end());
+  return axes_from(first, input.rank());
 }
 
-Outcome layer_norm(Call& call, const Floats& input, const Dims& normalized,
-                   const MaybeFloats& weight, const MaybeFloats& bias, double epsilon) {
-  const auto axes = layer_axes(input, normalized);
-  if (!axes || !have_shape({&weight, &bias}, normalized)) return kDecline;
-  const Value x = input.value();
-  const auto [mean, variance] = moments(x, *axes);
-  const Value inverse_deviation = rsqrt(variance + call.scalar(epsilon));
-  Value output = (x - mean) * inverse_deviation;
-  if (weight)
-    output = bias ? mul_add(output, weight->value(), bias->value()) : output * weight->value();
-  if (bias && !weight) output = output + bias->value();
-  return give(contiguous(output), contiguous(mean), contiguous(inverse_deviation));
+Dims statistic_shape(const Tensor& input, const Dims& axes) {
+  return reduced({input.dtype(), input.shape()}, axes).shape;
 }
 
-Outcome layer_norm_backward(Call& /*call*/, const Floats& gradient, const Floats& input,
-                            const Dims& normalized, const Floats& means,
-                            const Floats& inverse_deviations, const MaybeFloats& weight,
-                            const MaybeFloats& bias, const Dims& wanted) {
+// A norm's gradients for an input with no elements, whose parameters have this shape.
+Values zero_gradients(Call& call, const Tensor& input, const Dims& shape) {
+  const Value zero = constant(call.graph(), input.dtype(), 0);
+  return {broadcast(zero, input.shape()), broadcast(zero, shape), broadcast(zero, shape)};
+}
+
+Outcome lower_layer_norm(Call& call, const Tensor& input, const Dims& normalized,
+                         const NormParameter& weight, const NormParameter& bias, double epsilon) {
   const auto axes = layer_axes(input, normalized);
-  if (!axes || gradient.shape() != input.shape() || !have_shape({&weight, &bias}, normalized) ||
-      means.shape() != reduced({DType::kF32, input.shape()}, *axes).shape ||
-      inverse_deviations.shape() != means.shape() || (wanted[1] != 0 && !weight) ||
-      (wanted[2] != 0 && !bias)) {
+  const auto dtype = parameter_dtype(input, normalized, {&weight, &bias});
+  if (!axes || !dtype) return kDecline;
+  const Value x = input.value(), scale = value_if_present(weight), shift = value_if_present(bias);
+  const Values statistics =
+      emit_all(NormStatistics{*axes}, {x, call.scalar(epsilon, opmath_dtype(x.dtype()))});
+  const Value mean = statistics[0], rstd = statistics[2];
+  const Result output = contiguous(normalize(x, mean, rstd, scale, shift));
+  const Result saved_mean = contiguous(cast(mean, *dtype));
+  return give(output, saved_mean, contiguous(cast(rstd, *dtype)));
+}
+
+Outcome lower_layer_norm_backward(Call& call, const AnyTensor& gradient, const AnyTensor& input,
+                                  const Dims& normalized, const AnyTensor& mean,
+                                  const AnyTensor& rstd, const NormParameter& weight,
+                                  const NormParameter& bias, const Dims& wanted) {
+  const auto axes = layer_axes(input, normalized);
+  const auto dtype = parameter_dtype(input, normalized, {&weight, &bias});
+  if (!axes || !dtype || !has_type(gradient, input.dtype(), input.shape()) ||
+      !has_type(mean, *dtype, statistic_shape(input, *axes)) ||
+      !has_type(rstd, *dtype, mean.shape()) || (wanted[1] != 0 && !weight) ||
+      (wanted[2] != 0 && !bias) || (!weight && *dtype != input.dtype())) {
     return kDecline;
   }
-  const Value grad = gradient.value(), x = input.value();
-  const Value center = means.value(), inverse_deviation = inverse_deviations.value();
-  const auto standardized = [&] { return (x - center) * inverse_deviation; };
-  const auto weighted = [&] { return weight ? grad * weight->value() : grad; };
-  const Value first_pass = standardized(), first_weighted = weighted();
-  const Dims batch_axes = identity_order(input.rank() - normalized.rank());
-  const auto over_batch = [&](Value terms) {
-    return contiguous(reshape(sum(terms, batch_axes), normalized));
-  };
-  const Result to_weight = wanted[1] != 0 ? over_batch(grad * first_pass) : Result{};
-  const Result to_bias = wanted[2] != 0 ? over_batch(grad) : Result{};
-  const Value slope = -mean(first_weighted * first_pass, *axes),
-              shift = mean(first_weighted, *axes);
-  const Value to_input = mul_add(standardized(), slope, weighted() - shift) * inverse_deviation;
-  return give(wanted[0] != 0 ? contiguous(to_input) : Result{}, to_weight, to_bias);
+  const Values grads = input.is_empty()
+                           ? zero_gradients(call, input, normalized)
+                           : emit_all(LayerNormGrads{axes->front(), true, weight.has_value()},
+                                      present({gradient.value(), input.value(), mean.value(),
+                                               rstd.value(), value_if_present(weight)}));
+  return wanted_gradients(wanted, contiguous(grads[0]), grads, *dtype, normalized);
+}
+
+bool suits_rms_norm(const Tensor& input, const NormParameter& weight, const Dims& normalized) {
+  return is_floating(input.dtype()) &&
+         (!weight || (is_floating(weight->dtype()) && weight->shape() == normalized));
+}
+
+Outcome lower_rms_norm(Call& call, const Tensor& input, const Dims& normalized,
+                       const NormParameter& weight, std::optional<double> epsilon) {
+  const auto axes = layer_axes(input, normalized);
+  if (!axes || !suits_rms_norm(input, weight, normalized)) return kDecline;
+  const Value x = input.value(), scale = value_if_present(weight);
+  const DType wide = opmath_dtype(x.dtype());
+  const double default_epsilon = wide == DType::kF64 ? DBL_EPSILON : FLT_EPSILON;
+  const Value rstd =
+      emit(RmsStatistics{*axes}, {x, call.scalar(epsilon.value_or(default_epsilon), wide)});
+  return give(in_format(normalize(x, {}, rstd, scale, {}), input.suggests_channels_last()),
+              contiguous(rstd));
+}
+
+// ATen has no CPU kernel for this op, so it takes empty tensors too.
+Outcome lower_rms_norm_backward(Call& call, const AnyTensor& gradient, const AnyTensor& input,
+                                const Dims& normalized, const AnyTensor& rstd,
+                                const std::optional<AnyTensor>& any_weight, const Dims& wanted) {
+  const NormParameter weight = any_weight;
+  const auto axes = layer_axes(input, normalized);
+  if (!axes || !suits_rms_norm(input, weight, normalized) ||
+      !has_type(gradient, input.dtype(), input.shape()) || (wanted[1] != 0 && !weight) ||
+      !has_type(rstd, opmath_dtype(input.dtype()), statistic_shape(input, *axes))) {
+    return kDecline;
+  }
+  const Values grads =
+      input.is_empty()
+          ? zero_gradients(call, input, normalized)
+          : emit_all(
+                LayerNormGrads{axes->front(), false, weight.has_value()},
+                present({gradient.value(), input.value(), rstd.value(), value_if_present(weight)}));
+  return wanted_gradients(wanted, contiguous(grads[0]), grads,
+                          weight ? weight->dtype() : input.dtype(), normalized);
+}
+
+bool has_groups(const Tensor& input, int64_t samples, int64_t channels, int64_t positions,
+                int64_t groups) {
+  return input.rank() >= 2 && input.shape()[0] == samples && input.shape()[1] == channels &&
+         product(std::span(input.shape()).subspan(2)) == positions && groups > 0 &&
+         channels % groups == 0;
+}
+
+Outcome lower_group_norm(Call& call, const Tensor& input, const NormParameter& weight,
+                         const NormParameter& bias, int64_t samples, int64_t channels,
+                         int64_t positions, int64_t groups, double epsilon) {
+  const auto dtype = parameter_dtype(input, {channels}, {&weight, &bias});
+  if (!dtype || !has_groups(input, samples, channels, positions, groups)) return kDecline;
+  const Value x = input.value();
+  const Value mean =
+      emit(GroupStatistics{groups}, {x, call.scalar(epsilon, opmath_dtype(x.dtype()))});
+  const Value rstd = mean.next(), channel_mean = for_each_channel(mean, x.shape()),
+              channel_rstd = for_each_channel(rstd, x.shape()),
+              scale = along_channels(weight, input), shift = along_channels(bias, input);
+  const Result output = in_format(normalize(x, channel_mean, channel_rstd, scale, shift),
+                                  input.suggests_channels_last());
+  const Result saved_mean = contiguous(cast(mean, *dtype));
+  return give(output, saved_mean, contiguous(cast(rstd, *dtype)));
+}
+
+Outcome lower_group_norm_backward(Call& call, const AnyTensor& gradient, const AnyTensor& input,
+                                  const AnyTensor& mean, const AnyTensor& rstd,
+                                  const NormParameter& weight, int64_t samples, int64_t channels,
+                                  int64_t positions, int64_t groups, const Dims& wanted) {
+  const auto dtype = parameter_dtype(input, {channels}, {&weight});
+  if (!dtype || !has_groups(input, samples, channels, positions, groups) ||
+      !has_type(gradient, input.dtype(), input.shape()) ||
+      !has_type(mean, *dtype, {samples, groups}) || !has_type(rstd, *dtype, mean.shape())) {
+    return kDecline;
+  }
+  const Values grads = input.is_empty()
+                           ? zero_gradients(call, input, {channels})
+                           : emit_all(GroupNormGrads{weight.has_value()},
+                                      present({gradient.value(), input.value(), mean.value(),
+                                               rstd.value(), along_channels(weight, input)}));
+  return wanted_gradients(wanted, in_format(grads[0], input.suggests_channels_last()), grads,
+                          *dtype, {channels});
+}
+
+// Weight norm gives each slice of `direction` along `dim` the length that `length` has for it.
+bool suits_weight_norm(const Tensor& direction, const Tensor& length, int64_t dim) {
+  return is_floating(direction.dtype()) && length.dtype() == direction.dtype() &&
+         direction.rank() > 0 && (dim == 0 || dim == direction.rank() - 1) &&
+         product(length.shape()) == direction.shape()[dim] && length.is_contiguous();
+}
+
+Outcome lower_weight_norm(Call& /*call*/, const Tensor& direction, const Tensor& length,
+                          int64_t dim) {
+  if (!suits_weight_norm(direction, length, dim)) return kDecline;
+  const Value v = direction.value();
+  const DType wide = opmath_dtype(v.dtype());
+  const Value norm = emit(VectorNorm{axes_except(dim, v.rank()), 2}, {cast(v, wide)});
+  const Value scale = reshape(cast(length.value(), wide), norm.shape()) / norm;
+  const Result weight = contiguous(normalize(v, {}, scale, {}, {}));
+  return give(weight, Result{reshape(norm, length.shape()), length.strides()});
+}
+
+Outcome lower_weight_norm_backward(Call& /*call*/, const Tensor& gradient, const Tensor& direction,
+                                   const Tensor& length, const Tensor& norms, int64_t dim) {
+  const DType dtype = direction.dtype(), wide = opmath_dtype(dtype);
+  if (!suits_weight_norm(direction, length, dim) || !has_type(gradient, dtype, direction.shape()) ||
+      !has_type(norms, wide, length.shape()) || !direction.is_contiguous() ||
+      !norms.is_contiguous()) {
+    return kDecline;
+  }
+  const Value grad = cast(gradient.value(), wide), v = cast(direction.value(), wide);
+  const Value products = sum(grad * v, axes_except(dim, v.rank()));
+  const Value norm = reshape(norms.value(), products.shape());
+  const Value length_grad = products / norm;
+  const Value scale = reshape(cast(length.value(), wide), norm.shape()) / norm;
+  const Value slope = -(length_grad / norm);
+  const Result direction_grad = contiguous(cast(mul_add(v, slope, grad) * scale, dtype));
+  return give(direction_grad, rounded_result(length_grad, dtype, length.shape()));
 }
 
 }  // namespace
 
 const Family kNormalizationFamily([](Lowerings& ops) {
-  ops.add("native_batch_norm", batch_norm);
-  ops.add("native_batch_norm_backward", batch_norm_backward);
-  ops.add("native_layer_norm", layer_norm);
-  ops.add("native_layer_norm_backward", layer_norm_backward);
+  ops.add("native_layer_norm", lower_layer_norm);
+  ops.add("native_layer_norm_backward", lower_layer_norm_backward);
+  ops.add("_fused_rms_norm", lower_rms_norm);
+  ops.add("_fused_rms_norm_backward", lower_rms_norm_backward);
+  ops.add("native_group_norm", lower_group_norm);
+  ops.add("native_group_norm_backward", lower_group_norm_backward);
+  ops.add("_weight_norm_interface", lower_weight_norm);
+  ops.add("_weight_norm_interface_backward", lower_weight_norm_backward);
 });
 
 }  // namespace markstep::frontend

@@ -1,6 +1,9 @@
-// One direction of one layer of an LSTM or a GRU, less the product of its inputs. The R rows are
-// those of a packed sequence. A GRU takes any value for its cell, and its results for cells are
-// empty.
+// One direction of one layer of an LSTM or a GRU, in float32 or a 16-bit float. Its inputs have
+// already been multiplied by their weights. The R rows are those of a packed sequence. A GRU takes
+// any value for its cell, and its results for cells are empty.
+//
+// An LSTM's G = 4 gates are the input, forget, cell and output gates. A GRU's G = 3 are the reset,
+// update and new gates, and its fourth activation is the hidden state's share of the new gate.
 #pragma once
 
 #include "ir/graph.h"
@@ -18,8 +21,8 @@ struct Recurrence {
   auto attrs() const { return std::tie(is_lstm, is_reversed); }
   Types infer(InputTypes in) const {
     const int64_t rows = in[2].shape[0], batch = in[4].shape[0], width = in[4].shape[1];
-    const auto floats = [](int64_t height, int64_t length) {
-      return Type{DType::kF32, {height, length}};
+    const auto floats = [&](int64_t height, int64_t length) {
+      return Type{in[1].dtype, {height, length}};
     };
     const int64_t cells = is_lstm ? width : 0;
     return {floats(rows, width),     floats(batch, width), floats(batch, cells),
@@ -36,8 +39,9 @@ struct RecurrenceGrads {
 
   auto attrs() const { return std::tie(is_lstm, is_reversed); }
   Types infer(InputTypes in) const {
-    const Type gates{DType::kF32, {in[2].shape[0], in[1].shape[0]}},
-        state{DType::kF32, in[6].shape}, nothing{DType::kF32, {0}};
+    const DType dtype = in[1].dtype;
+    const Type gates{dtype, {in[2].shape[0], in[1].shape[0]}}, state{dtype, in[6].shape},
+        nothing{dtype, {0}};
     return {gates, state, is_lstm ? state : nothing, is_lstm ? nothing : gates};
   }
 };

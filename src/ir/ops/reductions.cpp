@@ -1,18 +1,15 @@
 #include "ir/ops/reductions.h"
 
 #include "ir/ops/indexing.h"
-#include "ir/ops/views.h"
 
 namespace markstep {
 
 Values ArgReduce::decompose(const Values& in) const {
   const Value x = in[0], extreme = (is_max ? amax : amin)(x, {axis});
   const int64_t length = x.shape()[axis];
-  Dims along(x.rank(), 1);
-  along[axis] = length;
-  const Value indices = reshape(emit(x.graph(), Iota{length}), along);
+  const Value indices = iota(x.graph(), x.shape(), axis);
   Value wins = equal(x, extreme);
-  if (is_floating(x.dtype())) wins = either(wins, not_equal(x, x));
+  if (is_floating(x.dtype())) wins = either(wins, is_nan(x));
   return {extreme, amin(where(wins, indices, static_cast<double>(length - 1)), {axis})};
 }
 
@@ -20,7 +17,7 @@ Values ArgReduce::decompose(const Values& in) const {
 Values Moments::decompose(const Values& in) const {
   const Value x = cast(in[0], opmath_dtype(in[0].dtype()));
   const Value estimate = mean(x, axes), deviations = x - estimate, error = mean(deviations, axes);
-  return {where(equal(error, error), estimate + error, estimate),
+  return {where(is_nan(error), estimate, estimate + error),
           at_least(mean(square(deviations), axes) - square(error), 0)};
 }
 

@@ -111,13 +111,4 @@ inline MeanAndVariance moments(Value x, const Dims& axes) {
   return {first, first.next()};
 }
 
-// Along the last axis: the maximum m, and the sum of exp(x - m).
-struct SoftmaxTotals {
-  static constexpr std::string_view kName = "softmax_totals";
-  static constexpr Trait kTraits = kNoTraits;
-
-  static auto attrs() { return std::tuple(); }
-  static Types infer(InputTypes in) { return Types(2, reduced(in[0], {in[0].rank() - 1})); }
-};
-
 }  // namespace markstep

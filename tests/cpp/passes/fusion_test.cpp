@@ -1,5 +1,6 @@
 // Which nodes share a kernel, and which kernels share a sweep.
 #include "backends/cpu/emit/horizontal_fusion.h"
+#include "ir/composites/softmax.h"
 #include "passes/pass_cases.h"
 
 namespace markstep::test {
@@ -77,7 +78,7 @@ return %3
     {"computes_a_mask_where_it_is_used", "fuse",
      [](Builder& b) {
        const Value x = b.input({4, 4}), mask = x > 0;
-       b.output(where(mask, emit(SoftmaxTotals{}, {x}), x));
+       b.output(where(mask, emit(SoftmaxStatistics{1}, {x}), x));
      },
      R"(
 %0: f32[4,4] = input 0
@@ -86,7 +87,7 @@ kernel writes %5
   %2: bool[4,4] = lt(%1, %0)
   %5: f32[4,4] = where(%2, %3, %0)
 kernel writes %3, %4
-  %3: f32[4,1], %4: f32[4,1] = softmax_totals(%0)
+  %3: f32[4,1], %4: f32[4,1] = softmax_statistics(%0) 1
 return %5
 )"},
 };

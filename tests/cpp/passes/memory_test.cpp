@@ -1,4 +1,5 @@
 // The order of the kernels, and where their results live.
+#include "ir/composites/softmax.h"
 #include "passes/pass_cases.h"
 
 namespace markstep::test {
@@ -8,7 +9,7 @@ void late_reduction(Builder& b) {
   const Value x = b.input({8, 8});
   const Value first = matmul(x, x), second = matmul(first, x), third = matmul(second, x);
   b.output(third);
-  b.output(emit(SoftmaxTotals{}, {first}));
+  b.output(emit(SoftmaxStatistics{1}, {first}));
 }
 
 void chain_of_products(Builder& b) {

@@ -41,6 +41,33 @@ def test_gives_eagers_values_strides_and_gradients(case, layout):
     check_against_eager(case, layout)
 
 
+TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float64: 1e-12}
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+@pytest.mark.parametrize("kind", ["causal", "masked", "float32-mask", "dropout", "wide-values"])
+def test_other_dtypes_are_lowered(kind, dtype):
+    torch.manual_seed(0)
+    operands = [torch.randn(shape).to(dtype) for shape in shapes(29, 37, 16, 4, 2)]
+    if kind == "wide-values":
+        operands[2] = operands[2].repeat(1, 1, 1, 2)
+
+    def attention(*given):
+        mask = {"masked": SEEN, "float32-mask": SEEN.float()}.get(kind)
+        mask = None if mask is None else mask.to(given[0].device)
+        # Eager misreads a float32 mask beside float64 queries.
+        if kind == "float32-mask" and dtype == torch.float64 and mask.is_cpu:
+            mask = mask.double()
+        # A chance of 1e-15 drops nothing.
+        dropout = 1e-15 if kind == "dropout" else 0
+        return attend(*given, mask, dropout, kind == "causal", scale=0.3, enable_gqa=True)
+
+    met.clear_counters()
+    got = with_gradients(attention, "xla", *operands)
+    assert met.executed_fallback_ops() == []
+    assert_same(got, with_gradients(attention, "cpu", *operands), TOLERANCES[dtype], strides=False)
+
+
 def kept_weights(query, key):
     """What dropout keeps under seed 1, read through values that are the identity."""
     torch.manual_seed(1)

@@ -25,7 +25,8 @@ def results(layer, device, is_packed, order=1):
     count = layer.num_layers * (1 + layer.bidirectional)
     shapes = [(13, 10, 7) if first else (10, 13, 7)]
     shapes += [(count, 13, layer.hidden_size)] * (2 if isinstance(layer, nn.LSTM) else 1)
-    x, *states = given = [torch.randn(shape).to(device).requires_grad_() for shape in shapes]
+    dtype = layer.weight_hh_l0.dtype
+    x, *states = given = [torch.randn(shape).to(device, dtype).requires_grad_() for shape in shapes]
     if is_packed:
         x = pack_padded_sequence(x, LENGTHS, first, enforce_sorted=False)
     outputs, last = layer(x, tuple(states) if len(states) == 2 else states[0])
@@ -46,6 +47,18 @@ def results(layer, device, is_packed, order=1):
 def test_gives_eagers_results_and_gradients(kind, options, is_packed):
     layer = kind(7, **options)
     assert_same(results(layer, "xla", is_packed), results(layer, "cpu", is_packed), strides=False)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float16, 5e-3), (torch.bfloat16, 4e-2), (torch.float64, 1e-12)]
+)
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_other_dtypes_are_lowered(kind, dtype, tolerance):
+    layer = kind(7, 5, dtype=dtype)
+    met.clear_counters()
+    got = results(layer, "xla", is_packed=True)
+    assert met.executed_fallback_ops() == []
+    assert_same(got, results(layer, "cpu", is_packed=True), tolerance, strides=False)
 
 
 @pytest.mark.parametrize("is_packed", [False, True])

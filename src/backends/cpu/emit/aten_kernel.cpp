@@ -59,13 +59,18 @@ struct BoundArgument {
   bool is_number = false;  // Whether the op takes the tensor's one element.
 };
 
+bool takes_number(const c10::Argument& declared) {
+  const auto optional = declared.type()->cast<c10::OptionalType>();
+  const c10::TypeKind kind = (optional ? optional->getElementType() : declared.type())->kind();
+  return kind == c10::TypeKind::NumberType || kind == c10::TypeKind::FloatType;
+}
+
 BoundArgument bind_argument(const Site& site, const AtenArgument& argument,
                             const c10::Argument& declared) {
   return std::visit(
       [&]<class T>(const T& value) -> BoundArgument {
         if constexpr (std::is_same_v<T, AtenTensor>) {
-          return {.tensor = BoundTensor(site, value),
-                  .is_number = declared.type()->kind() == c10::TypeKind::NumberType};
+          return {.tensor = BoundTensor(site, value), .is_number = takes_number(declared)};
         } else if constexpr (std::is_same_v<T, AtenTensors>) {
           return {.list = bind_all(site, value)};
         } else if constexpr (std::is_same_v<T, Dims>) {

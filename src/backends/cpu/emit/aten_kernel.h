@@ -28,7 +28,7 @@ inline AtenTensor result_tensor(size_t index = 0) { return {true, index}; }
 // A list of optional tensors, as `index` takes.
 using AtenTensors = std::vector<std::optional<AtenTensor>>;
 
-// `std::nullopt` is None. Dims also serve as a list of flags, and a tensor of no axes as a Scalar.
+// `std::nullopt` is None. Dims also serve as a list of flags, and a tensor of no axes as a number.
 using AtenArgument = std::variant<std::nullopt_t, AtenTensor, AtenTensors, bool, int64_t, double,
                                   Dims, std::vector<double>, std::string_view, DType>;
 

@@ -1,5 +1,5 @@
-// A task packs one head's keys and values, and passes blocks of queries by them. A block's scores
-// stay in the cache, and going backward they are computed again.
+// A task packs one head's keys and values, and multiplies them by one block of queries at a time.
+// A block's scores stay in the cache. The backward pass computes them again.
 #include <cmath>
 #include <limits>
 
@@ -12,7 +12,7 @@ namespace markstep::kernels {
 namespace {
 
 constexpr float kMaskedScore = -std::numeric_limits<float>::infinity();
-// Low, so that a causal block skips most of what it may.
+// Blocks are small, so that a causal block skips most of the keys that its queries cannot see.
 constexpr int64_t kBlockQueries = 24;
 constexpr int64_t kLeastTaskScores = 4096;
 
@@ -105,7 +105,7 @@ float exponentiate(float* scores, int64_t count, float shift) {
   return lane_sum(sum);
 }
 
-// 0 for a row that is all masked, which then has no weights.
+// The largest score. It is 0 for a row that is all masked, whose weights then come out as 0.
 float shift_for(const float* scores, int64_t count) {
   Vec largest = splat(kMaskedScore);
   for (int64_t at = 0; at < count; at += kLanes) {
@@ -195,11 +195,11 @@ void backward_of_head(const AttentionSpec& spec, const AttentionInputs& in,
   values.pack({position(in.value, spec.value, sample, key_head, 0), 1, spec.value[2]});
   auto* gradients = scratch.take<float>(kBlockQueries * block.stride);
   auto *queries = scratch.take<float>(kBlockQueries * padded),
-       *given = scratch.take<float>(kBlockQueries * padded);
-  auto *to_keys = scratch.take<float>(spec.keys * padded),
-       *to_values = scratch.take<float>(spec.keys * padded);
-  std::fill_n(to_keys, spec.keys * padded, 0.0F);
-  std::fill_n(to_values, spec.keys * padded, 0.0F);
+       *result_grads = scratch.take<float>(kBlockQueries * padded);
+  auto *key_grads = scratch.take<float>(spec.keys * padded),
+       *value_grads = scratch.take<float>(spec.keys * padded);
+  std::fill_n(key_grads, spec.keys * padded, 0.0F);
+  std::fill_n(value_grads, spec.keys * padded, 0.0F);
   const int64_t *padded_rows = spaced_rows(kBlockQueries, padded, scratch),
                 *grad_rows = spaced_rows(kBlockQueries, spec.heads * width, scratch);
 
@@ -212,11 +212,13 @@ void backward_of_head(const AttentionSpec& spec, const AttentionInputs& in,
                 width, queries, padded);
       pack_rows({position(out.result_grad, spec.result_grad, sample, head, first),
                  spec.result_grad[2], 1},
-                count, width, given, padded);
-      values.multiply(given, {padded_rows, block.score_rows, count, {}}, width, gradients, 0, seen);
+                count, width, result_grads, padded);
+      values.multiply(result_grads, {padded_rows, block.score_rows, count, {}}, width, gradients, 0,
+                      seen);
       for (int64_t row = 0; row < count; ++row) {
-        float *weights = block.scores + row * block.stride, *slope = gradients + row * block.stride;
-        const float mean = dot(given + row * padded,
+        float *weights = block.scores + row * block.stride,
+              *score_grads = gradients + row * block.stride;
+        const float mean = dot(result_grads + row * padded,
                                position(out.result, spec.result, sample, head, first + row), width);
         const float scale = in.scale;
         if (out.totals != nullptr) {
@@ -224,25 +226,26 @@ void backward_of_head(const AttentionSpec& spec, const AttentionInputs& in,
         } else {
           normalize(weights, seen);
         }
-        block.drop(row, slope);
+        block.drop(row, score_grads);
         for_each_vector(seen, [&](int64_t at, int64_t lanes) MS_INLINE {
-          store(slope + at, load(weights + at) * (load(slope + at, lanes) - mean) * scale);
+          store(score_grads + at,
+                load(weights + at) * (load(score_grads + at, lanes) - mean) * scale);
         });
         block.drop(row, weights);
       }
       const int64_t whole = round_up(width, kLanes);
-      multiply_paired({block.scores, block.stride, seen, count, given, padded},
-                      {to_values, whole, true}, padded);
+      multiply_paired({block.scores, block.stride, seen, count, result_grads, padded},
+                      {value_grads, whole, true}, padded);
       multiply_paired({gradients, block.stride, seen, count, queries, padded},
-                      {to_keys, whole, true}, padded);
+                      {key_grads, whole, true}, padded);
       keys.multiply(gradients, {block.score_rows, grad_rows, count, {}}, seen,
                     grads.query + start * width, 0, width);
     }
   }
   for (int64_t key = 0; key < spec.keys; ++key) {
     const int64_t start = ((sample * spec.keys + key) * spec.key_heads + key_head) * width;
-    std::copy_n(to_keys + key * padded, width, grads.key + start);
-    std::copy_n(to_values + key * padded, width, grads.value + start);
+    std::copy_n(key_grads + key * padded, width, grads.key + start);
+    std::copy_n(value_grads + key * padded, width, grads.value + start);
   }
 }
 

@@ -1,5 +1,6 @@
-// Sequences never meet, so with small weights a task takes some of them through all steps. With
-// large weights each step is shared out by units, so that a thread reads only its part of them.
+// The sequences of a batch are independent. When the weights fit in the cache, each task takes some
+// sequences through all steps. Otherwise threads split each step's hidden units, so that each reads
+// only its own part of the weights.
 #include "backends/cpu/kernels/families.h"
 #include "backends/cpu/kernels/gemm/panels.h"
 #include "backends/cpu/kernels/gemm/row_gemm.h"
@@ -14,7 +15,8 @@ struct Part {
   int64_t first_sequence, last_sequence, first_unit, last_unit;
 };
 
-// Turns count in the order of going forward, whichever way that runs through the steps.
+// Finds the rows of each turn. Turn 0 is the step that the forward pass computes first, which in a
+// reversed layer is the last step in time.
 class Timeline {
  public:
   Timeline(const RecurrenceSpec& spec, const int64_t* running)
@@ -84,8 +86,8 @@ MS_INLINE inline void for_each_units(const Part& part, Body body) {
 }
 
 // The record's gates hold the hidden state's products, and become the activations.
-void advance(const RecurrenceSpec& spec, const RecurrenceForward& data, const Part& part,
-             int64_t row, States<float> next) {
+void step_forward(const RecurrenceSpec& spec, const RecurrenceForward& data, const Part& part,
+                  int64_t row, States<float> next) {
   const int64_t width = spec.width;
   const float *inputs = data.inputs + row * spec.gates() * width, *bias = data.bias;
   float *gates = data.record.gates + row * 4 * width, *output = data.outputs + row * width;
@@ -96,19 +98,23 @@ void advance(const RecurrenceSpec& spec, const RecurrenceForward& data, const Pa
       return get(gates + gate * width) + get(bias + gate * width);
     };
     const auto sum = [&](int gate) MS_INLINE { return product(gate) + get(inputs + gate * width); };
-    const Vec first = sigmoid(sum(0)), second = sigmoid(sum(1));
-    const Vec third = tanh(spec.is_lstm ? sum(2) : get(inputs + 2 * width) + first * product(2));
-    const Vec fourth = spec.is_lstm ? sigmoid(sum(3)) : product(2);
-    Vec hidden = (get(state) - third) * second + third;
+    const auto save = [&](int gate, Vec activation) MS_INLINE {
+      put(gates + gate * width, activation);
+      return activation;
+    };
+    Vec hidden;
     if (spec.is_lstm) {
-      const Vec cell = second * get(state) + first * third;
+      const Vec input_gate = save(0, sigmoid(sum(0))), forget_gate = save(1, sigmoid(sum(1)));
+      const Vec cell_gate = save(2, tanh(sum(2))), output_gate = save(3, sigmoid(sum(3)));
+      const Vec cell = forget_gate * get(state) + input_gate * cell_gate;
       put(next.cell, cell);
-      hidden = fourth * tanh(cell);
+      hidden = output_gate * tanh(cell);
+    } else {
+      const Vec reset_gate = save(0, sigmoid(sum(0))), update_gate = save(1, sigmoid(sum(1)));
+      const Vec from_hidden = save(3, product(2));
+      const Vec new_gate = save(2, tanh(get(inputs + 2 * width) + reset_gate * from_hidden));
+      hidden = (get(state) - new_gate) * update_gate + new_gate;
     }
-    put(gates, first);
-    put(gates + width, second);
-    put(gates + 2 * width, third);
-    put(gates + 3 * width, fourth);
     put(next.hidden, hidden);
     put(output, hidden);
   });
@@ -147,47 +153,50 @@ void recur(const RecurrenceSpec& spec, const RecurrenceForward& data, ThreadPool
       const bool goes_on = sequence < timeline.running(turn + 1);
       const States<float> next = goes_on ? before : data.last;
       const int64_t start = (goes_on ? timeline.row(turn + 1, sequence) : sequence) * width;
-      advance(spec, data, part, timeline.row(turn, sequence),
-              {next.hidden + start, spec.is_lstm ? next.cell + start : nullptr});
+      step_forward(spec, data, part, timeline.row(turn, sequence),
+                   {next.hidden + start, spec.is_lstm ? next.cell + start : nullptr});
     }
   });
 }
 
-// `first_grad` carries the gradient of the states after this row, and then of those before it,
-// short of what passes through the weights.
-void retreat(const RecurrenceSpec& spec, const RecurrenceBackward& data, const Part& part,
-             int64_t row, int64_t sequence) {
+// On entry, `first_grad` holds the gradient of the states after this row. On return it holds that
+// of the states before it, except for the part that passes through the weights.
+void step_backward(const RecurrenceSpec& spec, const RecurrenceBackward& data, const Part& part,
+                   int64_t row, int64_t sequence) {
   const int64_t width = spec.width;
   const float* gates = data.record.gates + row * 4 * width;
   const float* state =
       (spec.is_lstm ? data.record.before.cell : data.record.before.hidden) + row * width;
-  float *to_inputs = data.inputs_grad + row * spec.gates() * width,
-        *to_products = data.products_grad + row * spec.gates() * width;
-  float* to_hidden = data.first_grad.hidden + sequence * width;
+  float *inputs_grad = data.inputs_grad + row * spec.gates() * width,
+        *products_grad = data.products_grad + row * spec.gates() * width;
+  float* hidden_grad = data.first_grad.hidden + sequence * width;
   for_each_units(part, [&](auto get, auto put) MS_INLINE {
-    const Vec first = get(gates), second = get(gates + width), third = get(gates + 2 * width),
-              fourth = get(gates + 3 * width);
-    const Vec slope = get(to_hidden) + get(data.outputs_grad + row * width), old = get(state);
+    const auto saved = [&](int gate) MS_INLINE { return get(gates + gate * width); };
+    const Vec grad = get(hidden_grad) + get(data.outputs_grad + row * width), old = get(state);
     if (spec.is_lstm) {
-      float* to_cell = data.first_grad.cell + sequence * width;
-      const Vec squashed = tanh(second * old + first * third);
-      const Vec cell = get(to_cell) + slope * fourth * (1.0F - squashed * squashed);
-      put(to_inputs, cell * third * first * (1.0F - first));
-      put(to_inputs + width, cell * old * second * (1.0F - second));
-      put(to_inputs + 2 * width, cell * first * (1.0F - third * third));
-      put(to_inputs + 3 * width, slope * squashed * fourth * (1.0F - fourth));
-      put(to_cell, cell * second);
-      put(to_hidden, Vec{});
+      const Vec input_gate = saved(0), forget_gate = saved(1), cell_gate = saved(2),
+                output_gate = saved(3);
+      float* carried = data.first_grad.cell + sequence * width;
+      const Vec tanh_cell = tanh(forget_gate * old + input_gate * cell_gate);
+      const Vec cell_grad = get(carried) + grad * output_gate * (1.0F - tanh_cell * tanh_cell);
+      put(inputs_grad, cell_grad * cell_gate * input_gate * (1.0F - input_gate));
+      put(inputs_grad + width, cell_grad * old * forget_gate * (1.0F - forget_gate));
+      put(inputs_grad + 2 * width, cell_grad * input_gate * (1.0F - cell_gate * cell_gate));
+      put(inputs_grad + 3 * width, grad * tanh_cell * output_gate * (1.0F - output_gate));
+      put(carried, cell_grad * forget_gate);
+      put(hidden_grad, Vec{});
       return;
     }
-    const Vec to_third = slope * (1.0F - second) * (1.0F - third * third);
-    for (float* to : {to_inputs, to_products}) {
-      put(to, to_third * fourth * first * (1.0F - first));
-      put(to + width, slope * (old - third) * second * (1.0F - second));
+    const Vec reset_gate = saved(0), update_gate = saved(1), new_gate = saved(2),
+              from_hidden = saved(3);
+    const Vec new_grad = grad * (1.0F - update_gate) * (1.0F - new_gate * new_gate);
+    for (float* to : {inputs_grad, products_grad}) {
+      put(to, new_grad * from_hidden * reset_gate * (1.0F - reset_gate));
+      put(to + width, grad * (old - new_gate) * update_gate * (1.0F - update_gate));
     }
-    put(to_inputs + 2 * width, to_third);
-    put(to_products + 2 * width, to_third * first);
-    put(to_hidden, slope * second);
+    put(inputs_grad + 2 * width, new_grad);
+    put(products_grad + 2 * width, new_grad * reset_gate);
+    put(hidden_grad, grad * update_gate);
   });
 }
 
@@ -223,7 +232,7 @@ void recur_backward(const RecurrenceSpec& spec, const RecurrenceBackward& data,
                            data.first_grad.hidden, part.first_unit, part.last_unit, true);
         }
         for (int64_t sequence = first; sequence < last && turn >= 0; ++sequence)
-          retreat(spec, data, part, timeline.row(turn, sequence), sequence);
+          step_backward(spec, data, part, timeline.row(turn, sequence), sequence);
       });
 }
 

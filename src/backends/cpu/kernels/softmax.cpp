@@ -16,8 +16,8 @@ MS_INLINE inline void for_each_padded(const float* row, int64_t length, Body bod
   });
 }
 
-// Reads each row twice while it is in the cache. A NaN reaches the sum, if not the maximum.
-void softmax_totals(Matrix size, const float* x, float* maxima, float* sums, ThreadPool& workers) {
+// Reads each row twice while it is in the cache. The maximum skips a NaN, but the sum does not.
+void softmax_totals(Matrix size, const float* x, float* shifts, float* sums, ThreadPool& workers) {
   constexpr int64_t kCostOfExp = 4;
   for_each_range(workers, size.rows, kCostOfExp * size.columns, [&](int64_t first, int64_t last) {
     for (int64_t row = first; row < last; ++row) {
@@ -25,9 +25,9 @@ void softmax_totals(Matrix size, const float* x, float* maxima, float* sums, Thr
       Vec largest = splat(kLowest), total = {};
       for_each_padded(values, size.columns,
                       [&](Vec value) MS_INLINE { largest = value > largest ? value : largest; });
-      const float most = maxima[row] = lane_maximum(largest);
+      const float most = lane_maximum(largest), shift = shifts[row] = most == kLowest ? 0 : most;
       for_each_padded(values, size.columns, [&](Vec value) MS_INLINE {
-        total = math::coarse_exp_plus<math::Lanes>(value - most, total).value;
+        total = math::coarse_exp_plus<math::Lanes>(value - shift, total).value;
       });
       sums[row] = lane_sum(total);
     }

@@ -1,50 +1,84 @@
 #include "ir/composites/attention.h"
 
-#include "backends/cpu/emit/implementation.h"
+#include "backends/cpu/emit/aten_kernel.h"
 
 namespace markstep::cpu {
 namespace {
 
 using kernels::Addresses;
-constexpr size_t kMask = Attention::kInputsBeforeMask;
+constexpr size_t kMaskInput = AttentionOptions::kMaskInput;
 
 kernels::AttentionSpec::Strides strides_of(const Site& site, size_t input) {
   const Dims& all = site.strides(input);
   return {all[0], all[1], all[2]};
 }
 
-kernels::AttentionSpec spec_of(const Site& site, bool is_causal, bool has_mask) {
+kernels::AttentionSpec spec_of(const AttentionOptions& op, const Site& site) {
   const Dims &query = site.type(0).shape, &key = site.type(1).shape;
-  kernels::AttentionSpec spec{query[0],
-                              query[1],
-                              key[1],
-                              query[2],
-                              key[2],
-                              query[3],
-                              is_causal,
-                              strides_of(site, 0),
-                              strides_of(site, 1),
-                              strides_of(site, 2)};
-  if (has_mask) spec.mask = strides_of(site, kMask);
+  kernels::AttentionSpec spec{.batch = query[0],
+                              .heads = query[1],
+                              .key_heads = key[1],
+                              .queries = query[2],
+                              .keys = key[2],
+                              .width = query[3],
+                              .is_causal = op.is_causal,
+                              .query = strides_of(site, 0),
+                              .key = strides_of(site, 1),
+                              .value = strides_of(site, 2)};
+  if (op.has_mask) spec.mask = strides_of(site, kMaskInput);
   return spec;
 }
 
-kernels::AttentionInputs inputs_at(Addresses at, bool has_mask) {
-  return {as<float>(at[0]),    as<float>(at[1]),
-          as<float>(at[2]),    has_mask ? as<float>(at[kMask]) : nullptr,
-          *as<float>(at[3]),   *as<float>(at[4]),
-          *as<uint64_t>(at[5])};
+kernels::AttentionInputs inputs_at(const AttentionOptions& op, Addresses at) {
+  return {.query = as<float>(at[0]),
+          .key = as<float>(at[1]),
+          .value = as<float>(at[2]),
+          .mask = op.has_mask ? as<float>(at[kMaskInput]) : nullptr,
+          .scale = *as<float>(at[AttentionOptions::kScaleInput]),
+          .kept_share = op.has_dropout ? *as<float>(at[op.kept_share_input()]) : 1,
+          .random_key = op.has_dropout ? *as<uint64_t>(at[op.random_key_input()]) : 0};
 }
 
+// Sees a dense [B,L,H,...] as the [B,H,L,...] that ATen wants.
+AtenTensor heads_first(AtenTensor tensor, const Type& type) {
+  Dims order = identity_order(type.rank());
+  std::swap(order[1], order[2]);
+  tensor.view = {reordered(type.shape, order), reordered(row_major_strides(type.shape), order)};
+  return tensor;
+}
+
+// Calls one direction of ATen's flash attention. Both end in the same options.
+Kernel aten_attention(const AttentionOptions& op, const Site& site, std::string_view name,
+                      std::vector<AtenArgument> arguments, size_t result_count) {
+  arguments.insert(arguments.end(), {0.0, op.is_causal,
+                                     op.has_mask ? AtenArgument(input_tensor(kMaskInput))
+                                                 : AtenArgument(std::nullopt),
+                                     input_tensor(AttentionOptions::kScaleInput)});
+  AtenTensors results;
+  for (size_t index = 0; index < result_count; ++index)
+    results.emplace_back(heads_first(result_tensor(index), site.result(index)));
+  return aten_kernel(site, name, arguments, results);
+}
+
+// Our kernel takes float32. ATen's has no dropout, but it takes float64, and it is the faster one
+// for bfloat16 on a CPU with instructions for that.
 struct Attending {
-  static Layout arrange(const auto& /*op*/, LayoutRequest& node) {
+  static Support support(const AttentionOptions& op, InputTypes inputs, const Target& target) {
+    const DType dtype = inputs[0].dtype;
+    if (dtype == DType::kF64) return op.has_dropout ? Support::kDecomposed : Support::kNative;
+    if (dtype == DType::kBF16 && target.features.multiplies_bfloat16 && !op.has_dropout)
+      return Support::kNative;
+    return widened_if_16_bit(inputs);
+  }
+
+  static Layout arrange(const AttentionOptions& /*op*/, LayoutRequest& node) {
     for (size_t input = 0; input < node.input_count(); ++input) {
       node.type(input).rank() == 4 ? node.require_adjacent_columns(input) : node.require(input, {});
     }
     return {};
   }
 
-  // As if nothing were skipped.
+  // The count includes the keys that causal attention skips.
   template <class Direction>
   static int64_t multiplications(const Direction& /*op*/, const Site& site) {
     return (std::is_same_v<Direction, Attention> ? 2 : 5) * site.type(0).numel() *
@@ -52,27 +86,36 @@ struct Attending {
   }
 
   static Kernel kernel(const Attention& op, const Site& site) {
-    const size_t count = site.input_count();
-    return [count, spec = spec_of(site, op.is_causal, count > kMask), run = site.kernels.attend](
-               Addresses at, ThreadPool& workers) {
-      run(spec, inputs_at(at, count > kMask), as<float>(at[count]), as<float>(at[count + 1]),
-          workers);
+    if (site.type(0).dtype != DType::kF32) {
+      return aten_attention(op, site, "_scaled_dot_product_flash_attention_for_cpu",
+                            {input_tensor(0), input_tensor(1), input_tensor(2)}, 2);
+    }
+    return [op, spec = spec_of(op, site), run = site.kernels.attend](Addresses at,
+                                                                     ThreadPool& workers) {
+      const Addresses results = at + op.forward_input_count();
+      run(spec, inputs_at(op, at), as<float>(results[0]), as<float>(results[1]), workers);
     };
   }
 
   static Kernel kernel(const AttentionGrads& op, const Site& site) {
-    const size_t count = site.input_count() - AttentionGrads::kInputsAfterMask;
-    kernels::AttentionSpec spec = spec_of(site, op.is_causal, count > kMask);
+    const size_t count = op.forward_input_count();
+    if (site.type(0).dtype != DType::kF32) {
+      return aten_attention(
+          op, site, "_scaled_dot_product_flash_attention_for_cpu_backward",
+          {input_tensor(count), input_tensor(0), input_tensor(1), input_tensor(2),
+           input_tensor(count + 1), heads_first(input_tensor(count + 2), site.type(count + 2))},
+          3);
+    }
+    kernels::AttentionSpec spec = spec_of(op, site);
     spec.result_grad = strides_of(site, count);
     spec.result = strides_of(site, count + 1);
-    return
-        [count, spec, op, run = site.kernels.attend_backward](Addresses at, ThreadPool& workers) {
-          const auto later = [&](size_t index) { return as<float>(at[count + index]); };
-          const float* totals = op.recomputes_softmax ? nullptr : later(2);
-          run(spec, inputs_at(at, count > kMask),
-              {.result = later(1), .totals = totals, .result_grad = later(0)},
-              {later(3), later(4), later(5)}, workers);
-        };
+    return [count, spec, op, run = site.kernels.attend_backward](Addresses at,
+                                                                 ThreadPool& workers) {
+      const auto later = [&](size_t index) { return as<float>(at[count + index]); };
+      const float* totals = op.recomputes_softmax() ? nullptr : later(2);
+      run(spec, inputs_at(op, at), {.result = later(1), .totals = totals, .result_grad = later(0)},
+          {later(3), later(4), later(5)}, workers);
+    };
   }
 };
 

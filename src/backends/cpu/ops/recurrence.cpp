@@ -13,6 +13,10 @@ kernels::RecurrenceSpec spec_of(const auto& op, const Site& site, size_t state) 
 }
 
 struct Recurring {
+  static Support support(const auto& /*op*/, InputTypes inputs, const Target& /*target*/) {
+    return widened_if_16_bit(inputs);
+  }
+
   static int64_t multiplications(const auto& /*op*/, const Site& site) {
     return site.type(2).shape[0] * site.type(1).numel();
   }

@@ -1,7 +1,10 @@
 // The reductions that no fused loop runs. They call ATen, which reads an input of any strides.
 #include "ir/ops/reductions.h"
 
+#include <cmath>
+
 #include "backends/cpu/emit/aten_kernel.h"
+#include "ir/composites/statistics.h"
 
 namespace markstep::cpu {
 namespace {
@@ -85,6 +88,26 @@ struct Reducing {
   }
 };
 
+struct Measuring {
+  // Where its formula ends in a float32 sum, a norm is one fused loop.
+  static Support support(const VectorNorm& op, InputTypes inputs, const Target& /*target*/) {
+    const bool fuses = opmath_dtype(inputs[0].dtype) == DType::kF32 && std::isfinite(op.order);
+    return fuses ? Support::kDecomposed : Support::kNative;
+  }
+
+  static Kernel kernel(const VectorNorm& op, const Site& site) {
+    const ReductionArguments all{site, op.axes};
+    return aten_kernel(site, "linalg_vector_norm.out",
+                       {all.input(), op.order, all.axes(), true, std::nullopt, all.result()});
+  }
+
+  static Kernel kernel(const StandardDeviation& op, const Site& site) {
+    const ReductionArguments all{site, op.axes};
+    return aten_kernel(site, "std.correction_out",
+                       {all.input(), all.axes(), op.correction, true, all.result()});
+  }
+};
+
 }  // namespace
 
 const Family kReductionsFamily([](Implementations& all) {
@@ -92,6 +115,8 @@ const Family kReductionsFamily([](Implementations& all) {
   all.add<Moments, Summing>();
   all.add<Reduce, Reducing>();
   all.add<ArgReduce, Reducing>();
+  all.add<VectorNorm, Measuring>();
+  all.add<StandardDeviation, Measuring>();
 });
 
 }  // namespace markstep::cpu

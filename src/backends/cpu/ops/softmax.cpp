@@ -1,13 +1,28 @@
+#include "ir/composites/softmax.h"
+
 #include "backends/cpu/emit/implementation.h"
-#include "ir/ops/reductions.h"
 
 namespace markstep::cpu {
 namespace {
 
-struct Totalling {
-  static Kernel kernel(const SoftmaxTotals& /*op*/, const Site& site) {
-    return [size = matrix_size(site.type(0)), run = site.kernels.softmax_totals](
-               kernels::Addresses at, ThreadPool& workers) {
+struct SoftmaxRows {
+  static Support support(const SoftmaxStatistics& /*op*/, InputTypes inputs,
+                         const Target& /*target*/) {
+    return inputs[0].dtype == DType::kF64 ? Support::kDecomposed : widened_if_16_bit(inputs);
+  }
+
+  // The kernel reads rows, so the reduced axis must be innermost in memory.
+  static Layout arrange(const SoftmaxStatistics& op, LayoutRequest& node) {
+    const Dims& shape = node.type(0).shape;
+    Dims order = identity_order(shape.rank());
+    std::rotate(order.begin() + op.axis, order.begin() + op.axis + 1, order.end());
+    node.require(0, Layout::of(shape, order));
+    return {};
+  }
+
+  static Kernel kernel(const SoftmaxStatistics& op, const Site& site) {
+    const kernels::Matrix size{site.result().numel(), site.type(0).shape[op.axis]};
+    return [size, run = site.kernels.softmax_totals](kernels::Addresses at, ThreadPool& workers) {
       run(size, as<float>(at[0]), as<float>(at[1]), as<float>(at[2]), workers);
     };
   }
@@ -15,6 +30,8 @@ struct Totalling {
 
 }  // namespace
 
-const Family kSoftmaxFamily([](Implementations& all) { all.add<SoftmaxTotals, Totalling>(); });
+const Family kSoftmaxFamily([](Implementations& all) {
+  all.add<SoftmaxStatistics, SoftmaxRows>();
+});
 
 }  // namespace markstep::cpu

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/passes/iteration.h"
 #include "ir/ops/views.h"
 #include "ir/rewriter.h"
 
@@ -10,9 +11,9 @@ namespace {
 
 // Smaller values stay in the cache, and cost less to keep than to compile again.
 constexpr int64_t kLeastElements = 4096;
-constexpr size_t kMostNodes = 12, kMostOrigins = 2;
+constexpr size_t kMostNodes = 12, kMostStoredInputs = 2;
 constexpr uint32_t kMostLateUses = 4;
-// `redo` recurses through each view, so a longer chain of them is left as it is.
+// `rematerialize` recurses through each view, so a longer chain of them is left as it is.
 constexpr uint32_t kMostViews = 32;
 
 // Views that keep every element, once.
@@ -21,10 +22,13 @@ bool rearranges(const Op& op) { return op.as<Reshape>() != nullptr || op.as<Perm
 class Recomputer {
  public:
   explicit Recomputer(const Graph& graph)
-      : graph_(graph), lives_(graph.value_count()), eras_(graph.node_count()), rewriter_(graph) {
-    trace_lives();
+      : graph_(graph),
+        lifetimes_(graph.value_count()),
+        generations_(graph.node_count()),
+        rewriter_(graph) {
+    find_lifetimes();
     for (NodeId node = 0; node < graph.node_count(); ++node) {
-      if (graph.op(node).is(kElementwise)) drops_any_ |= choose(graph.result(node));
+      if (is_recomputable(node)) drops_any_ |= decide(graph.result(node));
     }
   }
 
@@ -34,11 +38,11 @@ class Recomputer {
     for (NodeId node = 0; node < graph_.node_count(); ++node) {
       Rewriter::Ids inputs;
       for (const ValueId input : graph_.inputs(node)) {
-        const ValueId base = lives_[input].base;
-        const bool is_redone =
-            lives_[base].is_dropped && is_late(base, node) && !rearranges(graph_.op(node));
+        const ValueId base = lifetimes_[input].base;
+        const bool is_recomputed =
+            lifetimes_[base].is_dropped && is_late(base, node) && !rearranges(graph_.op(node));
         copies_.clear();
-        inputs.push_back(is_redone ? redo(input, base) : rewriter_.mapped(input));
+        inputs.push_back(is_recomputed ? rematerialize(input, base) : rewriter_.mapped(input));
       }
       rewriter_.copy(node, inputs);
     }
@@ -46,120 +50,132 @@ class Recomputer {
   }
 
  private:
-  struct Life {
-    ValueId base = kNoValue;  // What it rearranges, or itself.
-    uint32_t views = 0;       // Between it and its base. Only a base has the fields below.
+  struct Lifetime {
+    ValueId base = kNoValue;  // The value that this one is a reshape or permute of, or itself.
+    uint32_t views = 0;       // How many views lead here from the base.
+
+    // Only a base has the remaining fields.
     NodeId last_use = 0;
     uint32_t late_uses = 0;
     bool must_stay = false, is_dropped = false;
   };
-  // The values that one recomputation makes, and the stored ones that it starts from.
+  // The values that one recomputation computes, and the stored ones that it reads.
   struct Recipe {
-    c10::SmallVector<ValueId, kMostNodes> made, origins;
+    c10::SmallVector<ValueId, kMostNodes> computed, stored;
   };
 
-  // An era ends at each node that a loop cannot run through.
-  bool is_late(ValueId value, NodeId user) const {
-    return eras_[user] > eras_[graph_.producer(value)];
+  // Any other node would need a kernel and memory of its own each time that it was computed.
+  bool is_recomputable(NodeId node) const {
+    return graph_.op(node).is(kElementwise) && cpu::is_loop_node(graph_, node);
   }
 
-  void trace_lives() {
-    uint32_t era = 0;
+  // A generation of nodes ends at each node that a fused loop cannot run through. A value that is
+  // used in a later generation than its own must be either stored or recomputed.
+  bool is_late(ValueId value, NodeId user) const {
+    return generations_[user] > generations_[graph_.producer(value)];
+  }
+
+  void find_lifetimes() {
+    uint32_t generation = 0;
     for (NodeId node = 0; node < graph_.node_count(); ++node) {
       const Op& op = graph_.op(node);
-      eras_[node] = era;
-      era += is_computed(op) && !op.is(kElementwise) ? 1 : 0;
+      generations_[node] = generation;
+      generation += is_computed(op) && !is_recomputable(node) ? 1 : 0;
       if (rearranges(op)) {
-        const Life& source = lives_[graph_.inputs(node)[0]];
+        const Lifetime& source = lifetimes_[graph_.inputs(node)[0]];
         if (source.views < kMostViews) {
-          lives_[graph_.result(node)] = {source.base, source.views + 1};
+          lifetimes_[graph_.result(node)] = {source.base, source.views + 1};
           continue;
         }
       }
-      for (const ValueId result : graph_.results(node)) lives_[result].base = result;
+      for (const ValueId result : graph_.results(node)) lifetimes_[result].base = result;
       for (const ValueId input : graph_.inputs(node)) {
-        Life& life = lives_[lives_[input].base];
-        life.last_use = node;
-        life.late_uses += is_late(life.base, node) ? 1 : 0;
-        life.must_stay |= op.is(kView);
+        Lifetime& lifetime = lifetimes_[lifetimes_[input].base];
+        lifetime.last_use = node;
+        lifetime.late_uses += is_late(lifetime.base, node) ? 1 : 0;
+        lifetime.must_stay |= op.is(kView);
       }
     }
     for (const Output& output : graph_.outputs()) {
-      Life& life = lives_[lives_[output.value].base];
-      life.must_stay = true;
-      life.last_use = graph_.node_count();
+      Lifetime& lifetime = lifetimes_[lifetimes_[output.value].base];
+      lifetime.must_stay = true;
+      lifetime.last_use = graph_.node_count();
     }
   }
 
-  bool choose(ValueId value) {
-    Life& life = lives_[value];
+  // Drops the value if recomputing it keeps at most half as many bytes alive as storing it would.
+  bool decide(ValueId value) {
+    Lifetime& lifetime = lifetimes_[value];
     const Type& type = graph_.type(value);
-    if (life.must_stay || life.late_uses == 0 || life.late_uses > kMostLateUses ||
+    if (lifetime.must_stay || lifetime.late_uses == 0 || lifetime.late_uses > kMostLateUses ||
         type.numel() < kLeastElements) {
       return false;
     }
     Recipe recipe;
-    if (!gather(value, value, recipe)) return false;
-    int64_t revived_bytes = 0;
-    for (const ValueId origin : recipe.origins) {
-      if (!outlives(origin, value)) revived_bytes += graph_.type(origin).bytes();
+    if (!add_to_recipe(value, value, recipe)) return false;
+    int64_t extended_bytes = 0;
+    for (const ValueId input : recipe.stored) {
+      if (!outlives(input, value)) extended_bytes += graph_.type(input).bytes();
     }
-    return life.is_dropped = 2 * revived_bytes <= type.bytes();
+    return lifetime.is_dropped = 2 * extended_bytes <= type.bytes();
   }
 
   bool outlives(ValueId stored, ValueId value) const {
-    return graph_.op_of(stored).is(kSource) || lives_[stored].last_use >= lives_[value].last_use;
+    return graph_.op_of(stored).is(kSource) ||
+           lifetimes_[stored].last_use >= lifetimes_[value].last_use;
   }
 
   // An operand that is broadcast is small, and is simply kept.
-  bool is_small(ValueId operand, ValueId goal) const {
-    return graph_.type(operand).numel() < graph_.type(goal).numel();
+  bool is_small(ValueId operand, ValueId target) const {
+    return graph_.type(operand).numel() < graph_.type(target).numel();
   }
 
-  bool is_made(ValueId base, ValueId goal) const {
-    const Life& life = lives_[base];
-    const bool is_stored = life.must_stay || (life.late_uses != 0 && !life.is_dropped);
-    return base == goal ||
-           (graph_.op_of(base).is(kElementwise) && !(is_stored && outlives(base, goal)));
+  bool is_computed_again(ValueId base, ValueId target) const {
+    const Lifetime& lifetime = lifetimes_[base];
+    const bool is_stored = lifetime.must_stay || (lifetime.late_uses != 0 && !lifetime.is_dropped);
+    return base == target ||
+           (is_recomputable(graph_.producer(base)) && !(is_stored && outlives(base, target)));
   }
 
-  // False if the recipe grows too long.
-  bool gather(ValueId base, ValueId goal, Recipe& recipe) const {
-    const bool makes = is_made(base, goal);
-    auto& list = makes ? recipe.made : recipe.origins;
+  // Returns false if the recipe grows too long.
+  bool add_to_recipe(ValueId base, ValueId target, Recipe& recipe) const {
+    const bool computes = is_computed_again(base, target);
+    auto& list = computes ? recipe.computed : recipe.stored;
     if (std::ranges::count(list, base) != 0) return true;
     list.push_back(base);
-    if (!makes) return list.size() <= kMostOrigins;
+    if (!computes) return list.size() <= kMostStoredInputs;
     return list.size() <= kMostNodes &&
            std::ranges::all_of(graph_.inputs(graph_.producer(base)), [&](ValueId input) {
-             return is_small(input, goal) || gather(lives_[input].base, goal, recipe);
+             return is_small(input, target) ||
+                    add_to_recipe(lifetimes_[input].base, target, recipe);
            });
   }
 
-  ValueId redo(ValueId value, ValueId goal) {
-    if (is_small(value, goal)) return rewriter_.mapped(value);
+  ValueId rematerialize(ValueId value, ValueId target) {
+    if (is_small(value, target)) return rewriter_.mapped(value);
     const auto found = std::ranges::find(copies_, value, &std::pair<ValueId, ValueId>::first);
     if (found != copies_.end()) return found->second;
     const NodeId node = graph_.producer(value);
     Rewriter::Ids inputs;
-    const bool makes = is_made(lives_[value].base, goal);
-    if (makes) {
-      for (const ValueId input : graph_.inputs(node)) inputs.push_back(redo(input, goal));
+    const bool computes = is_computed_again(lifetimes_[value].base, target);
+    if (computes) {
+      for (const ValueId input : graph_.inputs(node))
+        inputs.push_back(rematerialize(input, target));
     } else {
       inputs.push_back(rewriter_.mapped(value));
     }
-    const ValueId copy = rewriter_.graph().add(makes ? graph_.op(node) : recall_, inputs);
+    const ValueId copy = rewriter_.graph().add(computes ? graph_.op(node) : rematerialize_, inputs);
     copies_.emplace_back(value, copy);
     return copy;
   }
 
   const Graph& graph_;
-  std::vector<Life> lives_;
-  std::vector<uint32_t> eras_;
+  std::vector<Lifetime> lifetimes_;
+  std::vector<uint32_t> generations_;
   bool drops_any_ = false;
   Rewriter rewriter_;
-  Op recall_ = Rematerialize{};
-  std::vector<std::pair<ValueId, ValueId>> copies_;  // Of the recomputation under way.
+  Op rematerialize_ = Rematerialize{};
+  std::vector<std::pair<ValueId, ValueId>> copies_;  // What the current recomputation has added.
 };
 
 }  // namespace

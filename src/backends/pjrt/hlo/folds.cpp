@@ -1,7 +1,6 @@
 #include "backends/pjrt/hlo/folds.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "backends/pjrt/hlo/arithmetic.h"
 #include "backends/pjrt/hlo/shapes.h"
@@ -29,41 +28,6 @@ Hlo reduce(const Hlo& x, const Dims& axes, std::string_view combine, double iden
       kept);
 }
 
-Hlo largest(const Hlo& x, const Dims& axes) {
-  return reduce(x, axes, "maximum", -std::numeric_limits<double>::infinity());
-}
-
-Hlos reduce_windows(const Hlos& images, const Hlos& identities, const Window& rows,
-                    const Window& columns, const Dims& shape, const Body& combine) {
-  Builder& builder = *images[0].builder;
-  // As far as the last window reaches, which may be short of the edge or beyond the padding.
-  const auto after = [&](const Window& window, int64_t axis) {
-    return window.position(shape[axis] - 1, window.size - 1) + 1 - images[0].shape[axis];
-  };
-  const Dims ends{0, 0, after(rows, 2), after(columns, 3)}, none(4, 0);
-  Dims cut, added;
-  for (const int64_t amount : ends) {
-    cut.push_back(std::min<int64_t>(amount, 0));
-    added.push_back(std::max<int64_t>(amount, 0));
-  }
-  Hlos operands;
-  std::vector<Type> results, arguments;
-  for (const Hlo& image : images) {
-    operands.push_back(pad(image, 0, none, cut, none));
-    results.push_back({image.dtype, shape});
-  }
-  operands.insert(operands.end(), identities.begin(), identities.end());
-  for (size_t index = 0; index < operands.size(); ++index)
-    arguments.push_back({operands[index].dtype});
-  return builder.op_with_regions(
-      "reduce_window", operands, results, {builder.region(arguments, combine)},
-      text("window_dimensions = {}, window_strides = {}, window_dilations = {}, padding = {}",
-           array_attribute({1, 1, rows.size, columns.size}),
-           array_attribute({1, 1, rows.stride, columns.stride}),
-           array_attribute({1, 1, rows.dilation, columns.dilation}),
-           padding_attribute({0, 0, rows.padding, columns.padding}, added)));
-}
-
 Hlo contract(const Hlo& a, const Dims& a_axes, const Hlo& b, const Dims& b_axes,
              int64_t batch_rank) {
   Dims shape(a.shape.begin(), a.shape.begin() + batch_rank);
@@ -78,17 +42,6 @@ Hlo contract(const Hlo& a, const Dims& a_axes, const Hlo& b, const Dims& b_axes,
            "rhs_batching_dimensions = {0}, lhs_contracting_dimensions = {1}, "
            "rhs_contracting_dimensions = {2}>, {3}",
            identity_order(batch_rank), a_axes, b_axes, a.builder->precision_attribute()));
-}
-
-Hlo branch(const Hlo& condition, const std::function<Hlo()>& if_true,
-           const std::function<Hlo()>& if_false) {
-  Builder& builder = *condition.builder;
-  Hlo result;
-  const auto arm = [&](const std::function<Hlo()>& write) {
-    return builder.region({}, [&](const Hlos& /*none*/) { return Hlos{result = write()}; });
-  };
-  const std::vector<std::string> arms{arm(if_true), arm(if_false)};
-  return builder.op_with_regions("if", {condition}, {result.type()}, arms)[0];
 }
 
 Hlos repeat(int64_t count, const Hlos& state,

@@ -1,5 +1,6 @@
-// A loop over the steps of a packed sequence. Each turn computes a whole batch of rows, and keeps
-// those of the sequences that are running. Arrays of rows have a spare batch at their end for that.
+// A loop over the steps of a packed sequence. Each iteration computes a whole batch of rows, and
+// keeps those of the sequences that are still running. So that a whole batch can always be read,
+// each array of rows has a spare batch at its end.
 #include "ir/composites/recurrence.h"
 
 #include "backends/pjrt/lowering.h"
@@ -10,9 +11,11 @@ namespace {
 // The rows of one step.
 struct StepRows {
   Hlo read(const Hlo& rows) const { return slice_at(rows, corner, {batch, rows.shape[1]}); }
-  Hlo if_running(const Hlo& fresh, const Hlo& old) const { return select(is_running, fresh, old); }
-  Hlo write(const Hlo& rows, const Hlo& fresh) const {
-    return update_at(rows, corner, if_running(fresh, read(rows)));
+  Hlo if_running(const Hlo& updated, const Hlo& old) const {
+    return select(is_running, updated, old);
+  }
+  Hlo write(const Hlo& rows, const Hlo& updated) const {
+    return update_at(rows, corner, if_running(updated, read(rows)));
   }
 
   int64_t batch;
@@ -64,19 +67,24 @@ Hlos gates_of(const Hlo& all, int64_t width) {
 
 StepOutcome lstm_step(const Hlo& inputs, const Hlo& products, const Hlos& states) {
   const Hlos sums = gates_of(inputs + products, states[0].shape[1]);
-  const Hlo admit = sigmoid(sums[0]), keep = sigmoid(sums[1]), fresh = tanh(sums[2]),
-            show = sigmoid(sums[3]);
-  const Hlo cell = keep * states[1] + admit * fresh, hidden = show * tanh(cell);
+  const Hlo input_gate = sigmoid(sums[0]), forget_gate = sigmoid(sums[1]),
+            cell_gate = tanh(sums[2]), output_gate = sigmoid(sums[3]);
+  const Hlo cell = forget_gate * states[1] + input_gate * cell_gate,
+            hidden = output_gate * tanh(cell);
   return {{hidden, cell},
-          {hidden, concatenate({admit, keep, fresh, show}, 1), states[0], states[1]}};
+          {hidden, concatenate({input_gate, forget_gate, cell_gate, output_gate}, 1), states[0],
+           states[1]}};
 }
 
 StepOutcome gru_step(const Hlo& inputs, const Hlo& products, const Hlos& states) {
   const int64_t width = states[0].shape[1];
-  const Hlos given = gates_of(inputs, width), own = gates_of(products, width);
-  const Hlo reset = sigmoid(given[0] + own[0]), keep = sigmoid(given[1] + own[1]);
-  const Hlo fresh = tanh(given[2] + reset * own[2]), hidden = (states[0] - fresh) * keep + fresh;
-  return {{hidden}, {hidden, concatenate({reset, keep, fresh, own[2]}, 1), states[0]}};
+  const Hlos from_inputs = gates_of(inputs, width), from_hidden = gates_of(products, width);
+  const Hlo reset_gate = sigmoid(from_inputs[0] + from_hidden[0]),
+            update_gate = sigmoid(from_inputs[1] + from_hidden[1]);
+  const Hlo new_gate = tanh(from_inputs[2] + reset_gate * from_hidden[2]),
+            hidden = (states[0] - new_gate) * update_gate + new_gate;
+  return {{hidden},
+          {hidden, concatenate({reset_gate, update_gate, new_gate, from_hidden[2]}, 1), states[0]}};
 }
 
 Hlos lower_recurrence(const Recurrence& op, const Site& site) {
@@ -98,29 +106,32 @@ Hlos lower_recurrence(const Recurrence& op, const Site& site) {
 }
 
 // `old` is the cell, or a GRU's hidden state, that the step started from.
-struct StepSlopes {
+struct StepGradients {
   Hlos gates;
-  Hlo old, to_hidden, weights;
+  Hlo old, hidden_grad, weights;
 
-  StepOutcome of_lstm(const Hlo& to_next_cell) const {
-    const Hlo &admit = gates[0], &keep = gates[1], &fresh = gates[2], &show = gates[3];
-    const Hlo squashed = tanh(keep * old + admit * fresh);
-    const Hlo to_cell = to_next_cell + to_hidden * show * (1 - squashed * squashed);
-    const Hlo to_sums = concatenate(
-        {to_cell * fresh * admit * (1 - admit), to_cell * old * keep * (1 - keep),
-         to_cell * admit * (1 - fresh * fresh), to_hidden * squashed * show * (1 - show)},
-        1);
-    return {{contract(to_sums, {1}, weights, {0}), to_cell * keep}, {to_sums}};
+  StepOutcome of_lstm(const Hlo& next_cell_grad) const {
+    const Hlo &input_gate = gates[0], &forget_gate = gates[1], &cell_gate = gates[2],
+              &output_gate = gates[3];
+    const Hlo tanh_cell = tanh(forget_gate * old + input_gate * cell_gate);
+    const Hlo cell_grad = next_cell_grad + hidden_grad * output_gate * (1 - tanh_cell * tanh_cell);
+    const Hlo sums_grad = concatenate({cell_grad * cell_gate * input_gate * (1 - input_gate),
+                                       cell_grad * old * forget_gate * (1 - forget_gate),
+                                       cell_grad * input_gate * (1 - cell_gate * cell_gate),
+                                       hidden_grad * tanh_cell * output_gate * (1 - output_gate)},
+                                      1);
+    return {{contract(sums_grad, {1}, weights, {0}), cell_grad * forget_gate}, {sums_grad}};
   }
 
   StepOutcome of_gru() const {
-    const Hlo &reset = gates[0], &keep = gates[1], &fresh = gates[2], &own = gates[3];
-    const Hlo to_fresh = to_hidden * (1 - keep) * (1 - fresh * fresh);
-    const Hlo to_reset = to_fresh * own * reset * (1 - reset);
-    const Hlo to_keep = to_hidden * (old - fresh) * keep * (1 - keep);
-    const Hlo to_products = concatenate({to_reset, to_keep, to_fresh * reset}, 1);
-    return {{to_hidden * keep + contract(to_products, {1}, weights, {0})},
-            {concatenate({to_reset, to_keep, to_fresh}, 1), to_products}};
+    const Hlo &reset_gate = gates[0], &update_gate = gates[1], &new_gate = gates[2],
+              &from_hidden = gates[3];
+    const Hlo new_grad = hidden_grad * (1 - update_gate) * (1 - new_gate * new_gate);
+    const Hlo reset_grad = new_grad * from_hidden * reset_gate * (1 - reset_gate);
+    const Hlo update_grad = hidden_grad * (old - new_gate) * update_gate * (1 - update_gate);
+    const Hlo products_grad = concatenate({reset_grad, update_grad, new_grad * reset_gate}, 1);
+    return {{hidden_grad * update_gate + contract(products_grad, {1}, weights, {0})},
+            {concatenate({reset_grad, update_grad, new_grad}, 1), products_grad}};
   }
 };
 
@@ -133,8 +144,8 @@ Hlos lower_recurrence_grads(const RecurrenceGrads& op, const Site& site) {
       site.in[0], !op.is_reversed, count,
       op.is_lstm ? Hlos{site.in[6], site.in[7]} : Hlos{site.in[6]},
       Dims(op.is_lstm ? 1 : 2, weights.shape[0]), [&](const StepRows& step, const Hlos& after) {
-        const StepSlopes gradients{gates_of(step.read(gates), weights.shape[1]), step.read(old),
-                                   after[0] + step.read(given), weights};
+        const StepGradients gradients{gates_of(step.read(gates), weights.shape[1]), step.read(old),
+                                      after[0] + step.read(given), weights};
         return op.is_lstm ? gradients.of_lstm(after[1]) : gradients.of_gru();
       });
   const Hlo nothing = filled(site.builder, {DType::kF32, {0}}, 0);
@@ -144,8 +155,9 @@ Hlos lower_recurrence_grads(const RecurrenceGrads& op, const Site& site) {
 }  // namespace
 
 const Family kRecurrenceFamily([](Lowerings& all) {
-  all.add(lower_recurrence);
-  all.add(lower_recurrence_grads);
+  const auto support = [](const auto& /*op*/, InputTypes in) { return widened_if_16_bit(in); };
+  all.add(lower_recurrence, support);
+  all.add(lower_recurrence_grads, support);
 });
 
 }  // namespace markstep::pjrt

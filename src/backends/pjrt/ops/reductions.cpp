@@ -13,15 +13,9 @@ Hlo lower_reduce(const Reduce& op, const Site& site) {
   if (site.input_dtype == DType::kBool)
     return as_flags(
         reduce(as_predicate(site.in[0]), op.axes, is_max ? "or" : "and", is_max ? 0 : 1));
-  return is_max ? largest(site.in[0], op.axes)
-                : reduce(site.in[0], op.axes, "minimum", std::numeric_limits<double>::infinity());
-}
-
-Hlos lower_softmax_totals(const SoftmaxTotals& /*op*/, const Site& site) {
-  const Hlo& x = site.in[0];
-  const Dims last{x.rank() - 1};
-  const Hlo most = largest(x, last);
-  return {most, sum(exp(x - most), last)};
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  return reduce(site.in[0], op.axes, is_max ? "maximum" : "minimum",
+                is_max ? -kInfinity : kInfinity);
 }
 
 }  // namespace
@@ -34,7 +28,6 @@ const Family kReductionsFamily([](Lowerings& all) {
   all.add(lower_reduce, [](const Reduce& op, InputTypes inputs) {
     return op.kind == Reduce::Kind::kProduct ? widened_if_16_bit(inputs) : Support::kNative;
   });
-  all.add(lower_softmax_totals);
 });
 
 }  // namespace markstep::pjrt
