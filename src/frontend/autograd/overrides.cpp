@@ -55,6 +55,7 @@ void register_overrides(torch::Library& device, torch::Library& autograd) {
     register_recurrent_layers(*library);
   }
   register_packing(autograd);
+  register_rms_norm(autograd);
   register_convolution(device);
   register_dropout(device);
 }

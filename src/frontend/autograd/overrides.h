@@ -36,5 +36,6 @@ void register_group_norm(torch::Library& library);
 void register_linear(torch::Library& library);
 void register_packing(torch::Library& library);
 void register_recurrent_layers(torch::Library& library);
+void register_rms_norm(torch::Library& autograd);
 
 }  // namespace markstep::frontend

@@ -148,6 +148,15 @@ def test_group_norm_is_accurate_when_the_mean_dwarfs_the_spread():
     torch.testing.assert_close(got, F.group_norm(x.double(), 2), rtol=0, atol=2e-3)
 
 
+def test_a_16_bit_input_may_change_after_its_rms_norm():
+    def residual(x):
+        hidden = x.bfloat16()
+        hidden += F.rms_norm(hidden, (4,))
+        return hidden
+
+    check_against_eager(Case("residual", residual, [(3, 4)], tolerance=3e-2), "contiguous")
+
+
 def test_an_empty_batch_gives_zero_gradients():
     def gradients(x, weight):
         weight = weight.clone().requires_grad_()
