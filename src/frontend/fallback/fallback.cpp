@@ -105,7 +105,7 @@ Stack fall_back(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> argume
   try {
     return run_or_record(captured, key, verdict);
   } catch (const c10::NotImplementedError&) {
-    if (!captured.was_refused() || captured.traits.is_custom || !has_narrow_floats(op, arguments))
+    if (!captured.was_refused() || !captured.traits.may_widen || !has_narrow_floats(op, arguments))
       throw;
     const std::exception_ptr refusal = std::current_exception();
     try {

@@ -70,6 +70,8 @@ OpTraits read_traits(const c10::OperatorHandle& op) {
   traits.shapes_ignore_numbers =
       op.hasTag(at::Tag::pointwise) || (!traits.is_written.empty() && traits.is_written[0]);
   traits.takes_pivots = takes("pivots");
+  // CUDA's solvers refuse 16-bit floats too.
+  traits.may_widen = !traits.is_custom && schema.name().find("linalg_") == std::string::npos;
   // On a GPU too, ops on sequences take their lengths and labels from the host.
   traits.takes_host_tensors = traits.is_custom || takes("lengths");
   traits.returns_host_tensor = has_defect(schema, kReturnsHostTensor);

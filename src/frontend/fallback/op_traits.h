@@ -23,6 +23,8 @@ struct OpTraits {
   bool shapes_ignore_numbers = false;
   // Whether it takes LAPACK's pivots. They count from one, and a zero may not be caught.
   bool takes_pivots = false;
+  // Whether it computes in float32 where the CPU has no kernel for a narrower float.
+  bool may_widen = false;
   bool takes_host_tensors = false;
   // Whether its second return is on the host, whatever device the op runs on.
   bool returns_host_tensor = false;

@@ -95,6 +95,7 @@ def test_gradients_flow_through_a_widened_op(device):
     torch.testing.assert_close(x.grad.cpu(), 2 * x.detach().cpu(), atol=1e-3, rtol=0)
 
 
-def test_a_dtype_that_no_float_kernel_takes_gets_eagers_error(device):
+@pytest.mark.parametrize("function", [lambda x: torch.gcd(x, x), torch.linalg.eig])
+def test_an_op_that_cuda_refuses_too_gets_eagers_error(function, device):
     with pytest.raises(NotImplementedError, match="Half"):
-        torch.gcd(*torch.ones(2, 3).to(device, torch.float16))
+        function(torch.ones(3, 3).to(device, torch.float16))
