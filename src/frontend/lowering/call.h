@@ -114,7 +114,6 @@ struct TensorOrNumber {
 
   DType dtype() const { return tensor ? tensor->dtype() : number.kind; }
 };
-using Operand = TensorOrNumber;
 
 // An op's generator argument.
 struct Randomness {

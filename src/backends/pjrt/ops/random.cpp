@@ -1,9 +1,8 @@
 // Philox4x32-10, spelled out, since StableHLO's own generator promises no particular bits. The
 // order of the words is that of src/backends/cpu/kernels/random.cpp.
-#include "backends/pjrt/ops/random.h"
+#include "ir/ops/random.h"
 
 #include "backends/pjrt/lowering.h"
-#include "ir/ops/random.h"
 
 namespace markstep::pjrt {
 namespace {
@@ -53,11 +52,6 @@ Hlo draw_bits(const RandomBits& op, const Site& site) {
 }
 
 }  // namespace
-
-Hlo draw_bernoulli(const Hlo& key, const Hlo& chance, const Dims& shape) {
-  return reshape((draw_words(key, product(shape)) >> 1) < convert(chance * 0x1p31, DType::kU32),
-                 shape);
-}
 
 const Family kRandomFamily([](Lowerings& all) { all.add(draw_bits); });
 
