@@ -1,5 +1,7 @@
 // Nearest and linear interpolation over one to three axes. ATen has an op for each combination, and
 // all take the same arguments in the same order, but for those that they lack.
+#include <c10/core/MemoryFormat.h>
+
 #include "frontend/lowering/lowering.h"
 #include "ir/composites/resize.h"
 
@@ -19,7 +21,7 @@ class Upsampling {
       return kDecline;
     drop_ignored_scales(dtype, runs_by_channels(input));
     return give(in_format(emit(Resize{how_, output_sizes_, scales_}, {input.value()}),
-                          input.suggests_channels_last()));
+                          gives_channels_last(input)));
   }
 
   // (the output's gradient, output sizes, the input's shape, options...)
@@ -57,6 +59,16 @@ class Upsampling {
         return false;
     }
     return true;
+  }
+
+  // Eager's linear kernel for bytes ignores the batch stride of a single image.
+  bool gives_channels_last(const Tensor& input) const {
+    if (input.dtype() != DType::kU8 || is_nearest(how_) || input.shape()[0] != 1)
+      return input.suggests_channels_last();
+    Dims strides = input.strides();
+    strides[0] = strides[2] * input.shape()[2];
+    return c10::is_channels_last_strides_2d(c10::IntArrayRef(input.shape()),
+                                            c10::IntArrayRef(strides));
   }
 
   // Whether eager chooses its channels-last kernel for this input, and not its generic one.

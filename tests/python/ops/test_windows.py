@@ -58,6 +58,11 @@ CASES = [
     resize("large-by-odd-scale", (1, 4, 40, 40), "nearest", scale_factor=2.02),
     resize("bytes", BYTES, "bilinear", size=(11, 4)),
     resize("bytes-by-corners", BYTES, "bilinear", size=(5, 13), align_corners=True),
+    Case(
+        "resize-one-picture",
+        lambda x: F.interpolate(x[0].permute(2, 0, 1)[None], 9, mode="bilinear"),
+        [BYTES],
+    ),
     grid_sample("bilinear", "zeros", False),
     grid_sample("bilinear", "reflection", True),
     grid_sample("nearest", "border", False),

@@ -7,6 +7,23 @@ namespace markstep::cpu {
 namespace {
 
 struct MeasuringDistances {
+  // The work grows faster than the operands, and the choice of a thread count must know that.
+  static int64_t multiplications(const Cdist& /*op*/, const Site& site) {
+    return terms(site, false);
+  }
+  static int64_t multiplications(const Pdist& /*op*/, const Site& site) {
+    return terms(site, false);
+  }
+  static int64_t multiplications(const auto& /*gradient*/, const Site& site) {
+    return terms(site, true);
+  }
+
+  static int64_t terms(const Site& site, bool is_gradient) {
+    const Type &distances = is_gradient ? site.type(0) : site.result(),
+               &rows = is_gradient ? site.result() : site.type(0);
+    return distances.numel() * rows.shape.back();
+  }
+
   static Kernel kernel(const Cdist& op, const Site& site) {
     constexpr int64_t kAlwaysMatmul = 1, kNeverMatmul = 2;
     return aten_kernel(
