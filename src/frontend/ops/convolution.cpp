@@ -1,24 +1,13 @@
 #include "ir/ops/convolution.h"
 
-#include <c10/core/MemoryFormat.h>
-
+#include "frontend/lowering/convolution_format.h"
 #include "frontend/lowering/lowering.h"
 #include "frontend/ops/window_options.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/reductions.h"
-#include "runtime/host.h"
 
 namespace markstep::frontend {
 namespace {
-
-// Eager convolves over one axis by giving each operand a height of 1, and takes that image's
-// format.
-bool is_channels_last_row(const Tensor& x) {
-  const Dims &sizes = x.shape(), &strides = x.strides();
-  return c10::is_channels_last_strides_2d(
-      c10::IntArrayRef{sizes[0], sizes[1], 1, sizes[2]},
-      c10::IntArrayRef{strides[0], strides[1], sizes[2] * strides[2], strides[2]});
-}
 
 // A convolution over one to three axes, plain or transposed. A transposed one is the input gradient
 // of a plain one, whose input has the shape of its output.
@@ -40,10 +29,12 @@ class ConvolutionLayer {
     }
     auto windows = windows_of(axes, spatial_sizes(filter.shape()), options.stride, options.padding,
                               options.dilation);
-    if (!windows) return std::nullopt;
+    if (!windows || product(spatial_sizes(input.shape())) == 0) return std::nullopt;
     ConvolutionLayer layer(input, filter, {*std::move(windows), options.groups},
                            options.is_transposed);
     if (!layer.find_output_shape(options.output_padding)) return std::nullopt;
+    layer.is_channels_last_ = convolves_channels_last(
+        input, filter, layer.how_, options.is_transposed, options.output_padding);
     return layer;
   }
 
@@ -120,34 +111,12 @@ class ConvolutionLayer {
 
   bool is_dilated() const { return product(how_.windows.each(&Window::dilation)) != 1; }
 
-  // ATen's own rule, by which it leaves small convolutions to its plain kernels.
-  bool eager_uses_onednn() const {
-    constexpr int64_t kMostPlainElements = 20480;
-    const Dims &input = input_.shape(), &filter = filter_.shape();
-    const int64_t height = filter.end()[-2], width = filter.back();
-    return opmath_dtype(input_.dtype()) == DType::kF32 && !has_extra_stops_ &&
-           (product(how_.windows.each(&Window::stride)) != 1 || is_dilated() || input[0] >= 16 ||
-            height * width != 1 || host_threads() > 1) &&
-           (how_.groups > 1 || std::min(height, width) > 3 || input[0] > 1 ||
-            product(std::span(input).first(4)) > kMostPlainElements);
-  }
-
-  // Whether eager's results are channels-last.
-  bool is_channels_last() const {
-    // Over one axis, eager copies an input that is not contiguous.
-    if (input_.rank() == 3)
-      return is_channels_last_row(filter_) ||
-             (input_.is_contiguous() && is_channels_last_row(input_));
-    return (input_.suggests_channels_last() || filter_.suggests_channels_last()) &&
-           (input_.rank() == 4 || eager_uses_onednn());
-  }
-
-  Result result(Value value) const { return in_format(value, is_channels_last()); }
+  Result result(Value value) const { return in_format(value, is_channels_last_); }
 
   const Tensor &input_, &filter_;
   ConvolutionParams how_;
   Dims output_;
-  bool is_transposed_, has_extra_stops_ = false;
+  bool is_transposed_, has_extra_stops_ = false, is_channels_last_ = false;
 };
 
 Outcome convolution(Call& /*call*/, const Tensor& input, const Tensor& filter,
@@ -175,7 +144,7 @@ Outcome convolution_backward(Call& call, const AnyTensor& gradient, const AnyTen
   const auto layer = ConvolutionLayer::of(
       input, filter, {stride, padding, dilation, is_transposed, output_padding, groups});
   if (!layer || !layer->has_backward_kernel() || gradient.dtype() != input.dtype() ||
-      gradient.shape() != layer->output_shape() || product(spatial_sizes(input.shape())) == 0 ||
+      gradient.shape() != layer->output_shape() ||
       (!is_transposed && std::ranges::max(output_padding) != 0)) {
     return kDecline;
   }

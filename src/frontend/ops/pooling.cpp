@@ -83,9 +83,9 @@ Outcome max_pool_backward(Call& /*call*/, const Tensor& gradient, const Tensor& 
                           const Dims& size, const Dims& stride, const Dims& padding,
                           const Dims& dilation, bool rounds_up, const Indices& indices) {
   const auto pool = Pool::of(kAxes, input, size, stride, padding, dilation, rounds_up);
-  if (!pool || !pool->can_find_maxima(input) || !is_floating(input.dtype()) ||
-      gradient.dtype() != input.dtype() || !pool->gives(gradient, input) ||
-      !pool->gives(indices, input)) {
+  if (!pool || !pool->can_find_maxima(input) || !pool->can_find_maxima(gradient) ||
+      !is_floating(input.dtype()) || gradient.dtype() != input.dtype() ||
+      !pool->gives(gradient, input) || !pool->gives(indices, input)) {
     return kDecline;
   }
   const Batch& batch = pool->batch;
