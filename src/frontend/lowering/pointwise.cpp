@@ -79,7 +79,9 @@ bool Pointwise::accepts(const TensorOrNumber& operand) const {
   const DType own = tensor_dtype(operand).value_or(operand.number.kind);
   if (own == DType::kBool && has(kNoBooleanOperand)) return false;
   if (has(kNoIntegerOperand) && !is_in(kOnInexact, own)) return false;
-  if (has(kSameDType) && tensor_dtype(operand) != dtype_) return false;
+  const bool is_exempt = has(kLastMayBeAnyScalar) && &operand == &operands_.back() &&
+                         (!operand.tensor || operand.tensor->rank() == 0);
+  if (has(kSameDType) && !is_exempt && tensor_dtype(operand) != dtype_) return false;
   // ATen raises at once for a number that is zero, or wraps around to zero.
   const bool is_integer_divisor =
       has(kDividesBySecond) && is_integer(dtype_) && &operand == &operands_[1] && !operand.tensor;

@@ -37,21 +37,22 @@ constexpr Takes operator|(Takes a, Takes b) {
 
 // How an op departs from plain promotion, as a set of bits.
 enum PointwiseOption : uint16_t {
-  kIntegersBecomeFloats = 1,  // Integers and booleans promote to the default dtype.
-  kSameDType = 2,             // Its tensors must all have one dtype.
-  kNoBooleanOperand = 4,
-  kNoIntegerOperand = 8,
+  kIntegersBecomeFloats = 1 << 0,  // Integers and booleans promote to the default dtype.
+  kSameDType = 1 << 1,             // Its tensors must all have one dtype.
+  kLastMayBeAnyScalar = 1 << 2,    // But the last may have another, if it has no axes.
+  kNoBooleanOperand = 1 << 3,
+  kNoIntegerOperand = 1 << 4,
   // The expression has several steps. On 16-bit floats it runs in float32, and is rounded once.
-  kInOpmath = 16,
+  kInOpmath = 1 << 5,
   // The same, but only if the second operand is a single number, which is then not rounded first.
-  kKeepsSecondPrecise = 32,
+  kKeepsSecondPrecise = 1 << 6,
   // An integer zero in the second operand raises ZeroDivisionError.
-  kDividesBySecond = 64,
+  kDividesBySecond = 1 << 7,
   // The result's order of axes follows the other operands' before the first one's.
-  kFirstComesLast = 128,
-  kContiguousResult = 256,
-  kResultLikeFirst = 512,    // The result has the strides that `empty_like` gives.
-  kChecksOwnFactors = 1024,  // The expression is also given factors that its dtype cannot hold.
+  kFirstComesLast = 1 << 8,
+  kContiguousResult = 1 << 9,
+  kResultLikeFirst = 1 << 10,   // The result has the strides that `empty_like` gives.
+  kChecksOwnFactors = 1 << 11,  // The expression is also given factors that its dtype cannot hold.
 };
 
 // An expression's parameters are the op's arguments. A `Value` is a tensor or a number, converted

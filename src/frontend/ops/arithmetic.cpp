@@ -52,7 +52,7 @@ Value power(Value x, const PromotedFactor& exponent) {
   if (exponent.number().imaginary != 0) return pow(x, exponent.value());
   if (y == 0) return constant_like(x, 1);
   if (y == 1) return x;
-  if (y < 0 && is_integer(x.dtype())) return {};
+  if ((y < 0 && is_integer(x.dtype())) || is_wide_unsigned(x.dtype())) return {};
   if (y == 2) return square(x);
   if (!exponent.number().fits(x.dtype())) return {};
   if (x.dtype() == DType::kF16) return pow(x, exponent.value());
@@ -114,9 +114,9 @@ const Family kArithmeticFamily([](Lowerings& ops) {
       kKeepsSecondPrecise);
   add_quotients(ops);
   add_pointwise(ops, {"neg"}, kNumbers, [](Value x) { return -x; });
-  add_pointwise(ops, {"pow.Tensor_Scalar"}, kBooleans | kReals | kComplex, power);
-  add_pointwise(ops, {"pow.Tensor_Tensor"}, kReals | kComplex, power_of);
-  add_pointwise(ops, {"pow.Scalar"}, kReals | kComplex, power_of, kContiguousResult);
+  add_pointwise(ops, {"pow.Tensor_Scalar"}, kAll, power);
+  add_pointwise(ops, {"pow.Tensor_Tensor"}, kNumbers, power_of);
+  add_pointwise(ops, {"pow.Scalar"}, kNumbers, power_of, kContiguousResult);
   add_pointwise(
       ops, {"addcmul"}, kNumbers,
       [](Value x, Value a, Value b, const Factor& scale) {
@@ -127,7 +127,7 @@ const Family kArithmeticFamily([](Lowerings& ops) {
       ops, {"addcdiv"}, kInexact,
       [](Value x, Value a, Value b, const Factor& scale) { return x + scale.value() * a / b; },
       kInOpmath | kNoIntegerOperand);
-  add_pointwise(ops, {"lerp.Tensor"}, kInexact, lerp, kInOpmath | kSameDType);
+  add_pointwise(ops, {"lerp.Tensor"}, kInexact, lerp, kInOpmath | kSameDType | kLastMayBeAnyScalar);
   add_pointwise(ops, {"lerp.Scalar"}, kInexact, lerp_by_number, kInOpmath | kSameDType);
 });
 

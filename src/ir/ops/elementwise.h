@@ -33,9 +33,6 @@ struct Cast {
   Type infer(InputTypes in) const { return {dtype, in[0].shape}; }
 };
 
-// TEMPORARY until its last users say `is_arithmetic`.
-constexpr bool is_castable(DType dtype) { return is_arithmetic(dtype); }
-
 inline Value cast(Value x, DType dtype) { return x.dtype() == dtype ? x : emit(Cast{dtype}, {x}); }
 
 // An operand of an expression: a value, or a number that takes the dtype of its neighbours.

@@ -257,14 +257,14 @@ TEST_P(Loops, MachineCodeGivesTheInterpretersValuesForRandomFormulas) {
     const auto any = [&] { return static_cast<int>(between(0, std::ssize(spec.values) - 1)); };
     spec.values.push_back({Is::kLoad, DType::kF32, {add_operand(DType::kF32, strides[0])}});
     spec.values.push_back(
-        {Is::kLoad, DType::kBool, {add_operand(DType::kBool, strides[round % 2])}});
+        {Is::kLoad, DType::kBool, {add_operand(DType::kBool, strides[round % 4])}});
     int overwriting = -1;
     for (int64_t left = between(1, 60); left > 0; --left) {
       const FunctionInfo& chosen =
           info(kCompiledFunctions[between(0, std::ssize(kCompiledFunctions) - 1)]);
       if (between(0, 3) == 0) {
-        spec.values.push_back(
-            {Is::kLoad, DType::kF32, {add_operand(DType::kF32, strides[between(0, 3)])}});
+        const DType dtype = std::array{DType::kF32, DType::kF16, DType::kBF16}[between(0, 2)];
+        spec.values.push_back({Is::kLoad, dtype, {add_operand(dtype, strides[between(0, 3)])}});
         continue;
       }
       LoopSpec::Value value{Is::kApply,

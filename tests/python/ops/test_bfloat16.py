@@ -46,3 +46,20 @@ def test_attention_is_as_near_to_float64_as_eagers():
     exact, eager, ours = results(given.double()), results(given.clone()), results(given.to("xla"))
     assert ours.dtype == torch.bfloat16
     assert (ours - exact).norm() <= 1.1 * (eager - exact).norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.RMSprop, torch.optim.SGD])
+def test_optimizers_are_lowered(kind, dtype):
+    def program(device, sync):
+        weight = torch.randn(4, 64).to(dtype).to(device).requires_grad_()
+        optimizer = kind([weight], lr=0.1, weight_decay=0.1)
+        for _ in range(3):
+            weight.grad = torch.randn(4, 64).to(dtype).to(device)
+            optimizer.step()
+            sync()
+        return weight
+
+    met.clear_counters()
+    check_program(program, tolerance=4 * torch.finfo(dtype).eps)
+    assert met.executed_fallback_ops() == []

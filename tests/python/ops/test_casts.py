@@ -55,6 +55,24 @@ def test_a_round_trip_from_float64_rounds(device, narrow):
     assert_equal(x.to(device).to(narrow).double(), x.to(narrow).double())
 
 
+@pytest.mark.parametrize(
+    ("dtype", "between", "number"),
+    [
+        (torch.bfloat16, torch.float16, 1e10),
+        (torch.float16, torch.bfloat16, 1.001),
+        (torch.int16, torch.float16, 2049),
+        (torch.int32, torch.float32, 2**24 + 1),
+        (torch.int8, torch.bool, 5),
+        (torch.complex64, torch.float64, 1 + 2j),
+    ],
+    ids=str,
+)
+def test_a_lossy_round_trip_is_not_simplified_away(device, dtype, between, number):
+    x = torch.tensor([number], dtype=dtype)
+    assert not torch.equal(x.to(between).to(dtype), x)
+    assert_equal(x.to(device).to(between).to(dtype), x.to(between).to(dtype))
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.complex32], ids=str)
 def test_copies_keep_every_bit(device, dtype):
     x = torch.arange(-(2**15), 2**15).short().view(dtype).view(-1, 64)

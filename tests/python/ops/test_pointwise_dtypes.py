@@ -109,16 +109,10 @@ def check_calls(device):
     return check
 
 
-def is_known_to_fall_back(name, dtype):
-    is_rare = dtype in (torch.uint16, torch.uint32, torch.uint64, torch.complex32)
-    return is_rare and name.startswith("power")
-
-
 @pytest.mark.parametrize("name", EXACT | INEXACT)
 def test_unary(check_calls, name):
     function = (EXACT | INEXACT)[name]
-    dtypes = [dtype for dtype in DTYPES if not is_known_to_fall_back(name, dtype)]
-    calls = [(dtype, function, [samples(dtype)]) for dtype in dtypes]
+    calls = [(dtype, function, [samples(dtype)]) for dtype in DTYPES]
     check_calls(calls, 0 if name in EXACT else 16)
 
 
@@ -188,6 +182,7 @@ def test_numbers_beside_16_bit_floats_are_rounded_where_eager_rounds_them(check_
         "addcmul": lambda x, y: x.addcmul(x, y, value=0.1234),
         "addcdiv": lambda x, y: x.addcdiv(x, y, value=0.1234),
         "lerp": lambda x, y: x.lerp(y, 0.1234),
+        "lerp-no-axes": lambda x, y: x.lerp(y, torch.tensor(0.1234).to(x.device)),
         "each-op-rounds": lambda x, y: ((x + y) * y - x) / y,
     }
     operands = list(torch.randn(2, 256).to(dtype))

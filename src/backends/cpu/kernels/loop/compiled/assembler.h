@@ -33,8 +33,9 @@ struct VectorOp {
 };
 
 inline constexpr VectorOp kMove{0, 1, 0x10}, kMoveOut{0, 1, 0x11}, kBroadcast{1, 2, 0x18},
-    kWidenBytes{1, 2, 0x31}, kWidenShorts{1, 2, 0x33}, kMoveHalfOut{0, 1, 0x11, false},
-    kExtractHalf{1, 3, 0x39}, kPackToShorts{1, 1, 0x6b, false}, kPackToBytes{1, 1, 0x67, false},
+    kBroadcastByte{1, 2, 0x78}, kBroadcastShort{1, 2, 0x79}, kWidenBytes{1, 2, 0x31},
+    kWidenShorts{1, 2, 0x33}, kMoveHalfOut{0, 1, 0x11, false}, kExtractHalf{1, 3, 0x39},
+    kPackToShorts{1, 1, 0x6b, false}, kPackToBytes{1, 1, 0x67, false},
     kMoveEightBytesOut{1, 1, 0xd6, false}, kBlend{1, 3, 0x4a};
 // With the operands (target, source, other), these are named for what is added to the product.
 inline constexpr VectorOp kMulAddSource{1, 2, 0x98}, kMulAddOther{1, 2, 0xa8},

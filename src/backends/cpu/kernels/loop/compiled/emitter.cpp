@@ -117,7 +117,10 @@ class Emitter {
       const Formula::Stream& kind = formula_.streams[stream];
       if (kind.steps_along_row || kind.steps_between_rows != of_one_row) continue;
       code_.integer(IntegerOp::kMove, kRax, Place::at(kStreams, 8 * stream));
-      code_.vector(kBroadcast, kSpare, 0, Place::at(kRax));
+      const VectorOp broadcast = kind.element_bytes == 1   ? kBroadcastByte
+                                 : kind.element_bytes == 2 ? kBroadcastShort
+                                                           : kBroadcast;
+      code_.vector(broadcast, kSpare, 0, Place::at(kRax));
       code_.vector(kMoveOut, kSpare, 0, spread(stream));
     }
   }

@@ -197,22 +197,30 @@ class Translator {
     return done_.operands.size() - 1;
   }
 
+  std::optional<Forms> load(int index) {
+    const DType dtype = spec_.values[index].dtype;
+    const int operand = spec_.values[index].arguments[0];
+    const int64_t stride = spec_.operands[operand].strides.back();
+    if (stride != 0 && stride != 1) return std::nullopt;
+    streams_[index] = add_stream(operand);
+    // A narrow element that is the same all along a row is repeated to fill each lane.
+    const bool is_widened = stride == 1 && dtype != DType::kF32;
+    const Term loaded(steps_, {.opcode = is_widened ? Opcode::kLoadNarrow : Opcode::kLoad,
+                               .detail = streams_[index]});
+    if (dtype == DType::kBool) {
+      const Term byte = is_widened ? loaded : loaded & Term::of_bits(0xff);
+      return Forms::of_mask(step(Opcode::kGreaterBits, {byte, 0.0F}));
+    }
+    return Forms::of_number(dtype == DType::kBF16  ? loaded << 16
+                            : dtype == DType::kF16 ? math::unpack_f16(loaded)
+                                                   : loaded);
+  }
+
   std::optional<Forms> compute(int index) {
     const LoopSpec::Value& value = spec_.values[index];
     const bool is_flag = value.dtype == DType::kBool, is_16_bit = is_16_bit_float(value.dtype);
     if (!held_as_float(value.dtype)) return std::nullopt;
-    if (value.kind == Is::kLoad) {
-      const int64_t stride = spec_.operands[value.arguments[0]].strides.back();
-      if (stride != 1 && (stride != 0 || is_flag || is_16_bit)) return std::nullopt;
-      streams_[index] = add_stream(value.arguments[0]);
-      const Term loaded(steps_,
-                        {.opcode = is_flag || is_16_bit ? Opcode::kLoadNarrow : Opcode::kLoad,
-                         .detail = streams_[index]});
-      if (is_flag) return Forms::of_mask(step(Opcode::kGreaterBits, {loaded, 0.0F}));
-      return Forms::of_number(value.dtype == DType::kBF16  ? loaded << 16
-                              : value.dtype == DType::kF16 ? math::unpack_f16(loaded)
-                                                           : loaded);
-    }
+    if (value.kind == Is::kLoad) return load(index);
     const Forms& first = values_[value.arguments[0]];
     if (value.kind == Is::kApply) {
       const auto number = [&](size_t at) {
