@@ -115,7 +115,7 @@ Value hard_gate(Value x) { return clamp(x + 3, 0, 6); }
 Value softshrink(Value x, const Factor& lambda) {
   if (!(lambda.number().real >= 0 && lambda.number().fits(x.dtype()))) return {};
   const Value width = lambda.value();
-  return where(abs(x) > width, x - copysign(width, x), x * 0);
+  return where(abs(x) <= width, 0, x - copysign(width, x));
 }
 
 Value shrink_backward(Value grad, Value x, const Factor& lambda) {

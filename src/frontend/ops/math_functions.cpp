@@ -31,6 +31,13 @@ Value angle_of(Value x) {
   return where(is_nan(x), x, cast(x < 0, x.dtype()) * std::numbers::pi);
 }
 
+Value from_polar(Value size, Value angle) {
+  if (size.dtype() == DType::kBF16) return {};
+  const Value radius = in_opmath(size), turn = in_opmath(angle);
+  return cast(make_complex(radius * cos(turn), radius * sin(turn)),
+              result_dtype(Function::kComplex, size.dtype()));
+}
+
 double largest_finite(DType dtype) {
   if (dtype == DType::kF16) return 0x1.ffcp15;
   if (dtype == DType::kBF16) return 0x1.fep127;
@@ -119,13 +126,7 @@ void add_signs_and_parts(Lowerings& ops) {
       ops, {"complex"}, kFloats,
       [](Value x, Value y) { return x.dtype() == DType::kBF16 ? Value() : make_complex(x, y); },
       kSameDType);
-  add_pointwise(
-      ops, {"polar"}, kFloats,
-      [](Value size, Value angle) {
-        if (is_16_bit_float(size.dtype())) return Value();
-        return make_complex(size * cos(angle), size * sin(angle));
-      },
-      kSameDType);
+  add_pointwise(ops, {"polar"}, kFloats, from_polar, kSameDType);
 }
 
 }  // namespace
