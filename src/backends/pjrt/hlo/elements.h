@@ -7,8 +7,6 @@
 
 namespace markstep::pjrt {
 
-inline constexpr DType kU16{27}, kU32{28}, kU64{29};
-
 // Unsigned integers hold the bits of the dtypes that StableHLO lacks. Booleans
 // are bytes, because a storage that is seen as booleans may hold any other data as well.
 DType held_as(DType dtype);
