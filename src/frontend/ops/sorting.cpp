@@ -4,6 +4,7 @@
 #include "frontend/lowering/lowering.h"
 #include "frontend/ops/checked_indices.h"
 #include "frontend/ops/movement_arguments.h"
+#include "ir/ops/gather.h"
 #include "ir/ops/reductions.h"
 #include "ir/ops/scan.h"
 #include "ir/ops/sort.h"

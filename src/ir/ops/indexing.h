@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ir/ops/elementwise.h"
-#include "ir/ops/gather.h"
 #include "ir/ops/views.h"
 
 namespace markstep {
@@ -63,53 +62,5 @@ struct Iota {
 inline Value iota(Graph& graph, const Dims& shape, int64_t axis) {
   return along_axis(emit(graph, Iota{shape[axis]}), axis, shape.rank());
 }
-
-// (x [N,C], columns [N]) -> [N], the given column of each row, or 0.
-struct Pick {
-  static constexpr std::string_view kName = "pick";
-  static constexpr Trait kTraits = kNoTraits;
-
-  static auto attrs() { return std::tuple(); }
-  static Type infer(InputTypes in) {
-    MS_INVARIANT(in[0].rank() == 2 && in[1].shape == Dims{in[0].shape[0]},
-                 "pick: {} does not index the rows of {}", in[1], in[0]);
-    return {DType::kF32, in[1].shape};
-  }
-  static Value decompose(const Values& in) {
-    return reshape(gather(in[0], 1, along_axis(in[1], 0, 2)), in[1].shape());
-  }
-};
-
-// (values [N], columns [N]) -> [N,width], zero but for each row's value in its column.
-struct PlaceInRows {
-  static constexpr std::string_view kName = "place";
-  static constexpr Trait kTraits = kNoTraits;
-  int64_t width;
-
-  auto attrs() const { return std::tie(width); }
-  Type infer(InputTypes in) const {
-    MS_INVARIANT(in[0].rank() == 1 && in[1].shape == in[0].shape, "place: {} does not index {}",
-                 in[1], in[0]);
-    return {DType::kF32, {in[0].shape[0], width}};
-  }
-  Value decompose(const Values& in) const {
-    return scatter(broadcast(constant_like(in[0], 0), {in[0].shape()[0], width}), 1,
-                   along_axis(in[1], 0, 2), along_axis(in[0], 0, 2));
-  }
-};
-
-// (table [R,W], rows [N]) -> [N,W].
-struct TakeRows {
-  static constexpr std::string_view kName = "take_rows";
-  static constexpr Trait kTraits = kNoTraits;
-
-  static auto attrs() { return std::tuple(); }
-  static Type infer(InputTypes in) {
-    MS_INVARIANT(in[0].rank() == 2 && in[1].rank() == 1, "take_rows: {} does not index {}", in[1],
-                 in[0]);
-    return {DType::kF32, {in[1].shape[0], in[0].shape[1]}};
-  }
-  static Value decompose(const Values& in) { return gather_slices(in[0], 0, in[1]); }
-};
 
 }  // namespace markstep
