@@ -158,11 +158,21 @@ class MemoryPlanner {
     Life &successor = lives_[written], &dying = lives_[read];
     if (dying.last_read != kernel || dying.output >= 0 || dying.is_overwritten ||
         successor.reuses_memory_of != kNoValue || successor.is_joined || dying.is_joined ||
-        (successor.output >= 0 && can_donate(successor.output, written))) {
+        (successor.output >= 0 && can_donate(successor.output, written) &&
+         !continues_partial_writes(successor.output, read))) {
       return;
     }
     successor.reuses_memory_of = read;
     dying.is_overwritten = true;
+  }
+
+  // Whether `value` ends a chain that starts by writing a part of the output's old value, and may
+  // do so in place. The output must continue that chain, or the rest would be copied twice.
+  bool continues_partial_writes(int32_t output, ValueId value) const {
+    while (lives_[value].reuses_memory_of != kNoValue) value = lives_[value].reuses_memory_of;
+    const int32_t when = lives_[value].written;
+    return when >= 0 && plan_.kernels[when].core && plan_.kernels[when].loop.empty() &&
+           lives_[replaced_by(output)].last_read == when && can_donate(output, value);
   }
 
   ValueId replaced_by(int32_t output) const {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/composites/softmax.h"
 #include "ir/ops/sources.h"
 #include "runtime/ancestors.h"
 
@@ -53,6 +54,9 @@ class ReadPlanner {
     bool is_held = false;    // It is a base that takes memory whatever the plan is.
     bool is_wanted = false;  // It is a base that the rest of the step needs from the read's job.
     bool is_stored = false;
+    // It comes from an op that combines tensors, such as a matmul. A weight that was just
+    // initialised or converted does not, and is expected to outlive the step.
+    bool is_activation = false;
     NodeId last_write = 0;
   };
 
@@ -80,6 +84,16 @@ class ReadPlanner {
     return input != nullptr ? work_.inputs[input->index].get() : nullptr;
   }
 
+  bool makes_activations(NodeId node) const {
+    if (const Buffer* buffer = buffer_of(graph_.result(node))) return buffer->arena != nullptr;
+    int tensors = 0;
+    for (const ValueId input : graph_.inputs(node)) {
+      if (values_[input].is_activation) return true;
+      tensors += graph_.type(input).rank() != 0 ? 1 : 0;
+    }
+    return tensors > 1 && !graph_.op(node).is(kElementwise);
+  }
+
   void describe_values() {
     Ancestors already_deferred(graph_);
     for (const PendingWork::Storage& storage : work_.storages) {
@@ -101,6 +115,7 @@ class ReadPlanner {
             buffer == nullptr || buffer->storages != 0 || already_deferred.has_value(value);
       }
       values_[state.base].is_held |= state.is_live;
+      state.is_activation = makes_activations(graph_.producer(value));
     }
     for (const StorageWrite& write : work_.writes) {
       if (work_.storages[write.output].value == write.value)
@@ -158,7 +173,7 @@ class ReadPlanner {
       if (buffer != nullptr && buffer->is_from_read) held_activations += bytes(operand);
     }
     for (const ValueId result : component.results) made += bytes(result);
-    // The margin is for statistics: a log-softmax holds the logits, and two values for each row.
+    // The margin is for small operands, such as a norm's statistics.
     if (component.largest_bytes >= kLeastDeferredBytes && held <= made + made / 2) return;
     for (const ValueId result : component.results) {
       computed_.add_value(result);
@@ -180,18 +195,29 @@ class ReadPlanner {
     }
   }
 
-  // The values that an earlier read saved share one arena. Once most of them have died, an
-  // ordinary job moves the others to buffers of their own, and the arena is freed.
+  // The values that an earlier read saved share one arena. Once their storages have mostly died, as
+  // after the backward pass, an ordinary job runs their last readers, and reuses and frees the
+  // arena.
   void free_sparse_arenas() {
     std::unordered_set<const std::byte*> arenas;
-    int64_t needed = 0, total = 0;
+    int64_t total = 0;
     for (NodeId node = 0; node < work_.deferred_nodes; ++node) {
       const Buffer* buffer = buffer_of(graph_.result(node));
       if (buffer == nullptr || !buffer->arena) continue;
       if (arenas.insert(buffer->arena.get()).second) total += buffer->arena_bytes;
-      if (used_.has_node(node)) needed += buffer->type.bytes();
+      if (values_[graph_.result(node)].is_held) held_in_arenas_ += buffer->type.bytes();
     }
-    if (4 * needed < total) prefix_ = std::max(prefix_, work_.deferred_nodes);
+    if (4 * held_in_arenas_ >= total) return;
+    prefix_ = std::max(prefix_, work_.deferred_nodes);
+    const auto is_deferred = [&](ValueId value) {
+      const Buffer* buffer = buffer_of(base(value));
+      return graph_.producer(base(value)) < work_.deferred_nodes &&
+             (!is_source(base(value)) || (buffer != nullptr && buffer->arena));
+    };
+    for (NodeId node = prefix_; node < graph_.node_count(); ++node) {
+      if (used_.has_node(node) && std::ranges::any_of(graph_.inputs(node), is_deferred))
+        prefix_ = node + 1;
+    }
   }
 
   void choose_stored_values() {
@@ -211,8 +237,19 @@ class ReadPlanner {
       if (!used_.has_node(node) || computed_.has_node(node)) continue;
       for (const ValueId input : graph_.inputs(node)) want(input);
     }
+    // Cross-entropy reads the logits in both directions, so they are kept instead of this result.
+    const auto is_log_softmax = [&](ValueId value) {
+      return graph_.op_of(value).as<LogSoftmax>() != nullptr && bytes(value) >= kLeastDeferredBytes;
+    };
+    const auto is_undecided = [&](ValueId value) {
+      return values_[value].is_wanted && !values_[value].is_stored;
+    };
+    for (ValueId value = graph_.value_count(); value-- > 0;) {
+      if (!is_undecided(value) || !is_log_softmax(value)) continue;
+      for (const ValueId input : graph_.inputs(graph_.producer(value))) want(input);
+    }
     for (ValueId value = 0; value < graph_.value_count(); ++value) {
-      if (values_[value].is_wanted && !values_[value].is_stored) store_or_recompute(value);
+      if (is_undecided(value) && !is_log_softmax(value)) store_or_recompute(value);
     }
   }
 
@@ -260,7 +297,8 @@ class ReadPlanner {
   // Whether the plan leaves enough uncomputed or unstored, after the prefix, to pay for itself.
   bool is_worthwhile() const {
     constexpr int64_t kMostStoredPerAvoided = 8;
-    int64_t avoided = 0, stored = 0;
+    // Submitting everything would also copy what an earlier read saved out of its arena.
+    int64_t avoided = prefix_ == 0 ? held_in_arenas_ : 0, stored = 0;
     for (ValueId value = 0; value < graph_.value_count(); ++value) {
       const ValueState& state = values_[value];
       const NodeId node = graph_.producer(value);
@@ -271,12 +309,6 @@ class ReadPlanner {
                                      : state.is_live && is_source(state.base)) {
         avoided += bytes(value);
       }
-    }
-    // The activations that an earlier read saved stay where they are too.
-    for (NodeId node = prefix_; node < work_.deferred_nodes; ++node) {
-      const Buffer* buffer = buffer_of(graph_.result(node));
-      if (buffer != nullptr && buffer->arena && used_.has_node(node))
-        avoided += buffer->type.bytes();
     }
     return avoided >= std::max(kLeastDeferredBytes, stored / kMostStoredPerAvoided);
   }
@@ -290,7 +322,8 @@ class ReadPlanner {
     std::vector<ValueId> saved;
     for (ValueId value = 0; value < graph_.value_count(); ++value) {
       if (!values_[value].is_stored || value == read_) continue;
-      const bool is_saved = bytes(value) >= kLeastDeferredBytes && !is_in_place[value];
+      const bool is_saved = values_[value].is_activation && bytes(value) >= kLeastDeferredBytes &&
+                            !is_in_place[value];
       (is_saved ? saved : plan.outputs).push_back(value);
     }
     plan.outputs.insert(plan.outputs.end(), saved.begin(), saved.end());
@@ -305,11 +338,14 @@ class ReadPlanner {
   Ancestors used_;      // What live storages and fallible nodes depend on.
   Ancestors computed_;  // What the read's job computes.
   NodeId prefix_;
+  int64_t held_in_arenas_ = 0;
 };
 
 }  // namespace
 
 std::optional<ReadPlan> plan_read(const PendingWork& work, ValueId read) {
+  // This is the usual read, of the loss after the optimizer's update, so it is decided quickly.
+  if (work.graph.producer(read) < work.barrier) return std::nullopt;
   return ReadPlanner(work, read).plan();
 }
 

@@ -36,7 +36,7 @@ struct ReadPlan {
   NodeId prefix = 0;
   // The values that the read's job gives. The first is the one that is read.
   std::vector<ValueId> outputs = {};
-  // How many of the last outputs are large, and only saved for the rest of the step.
+  // How many of the last outputs are activations, which are only saved for the rest of the step.
   int32_t saved_outputs = 0;
 };
 

@@ -56,13 +56,25 @@ struct TraceCopy {
   }
 };
 
+// The node count after the last node that starts a collective, waits for one or takes its result.
+NodeId end_of_collectives(const Graph& graph) {
+  const auto is_awaited = [&](ValueId value) { return graph.op_of(value).is(kWaits); };
+  NodeId end = graph.node_count();
+  while (end > 0 && !graph.op(end - 1).is(kStarts) && !graph.op(end - 1).is(kWaits) &&
+         std::ranges::none_of(graph.inputs(end - 1), is_awaited)) {
+    --end;
+  }
+  return end;
+}
+
 }  // namespace
 
 std::optional<ReadPlan> TraceSplitter::plan_read(const StorageState& read) const {
-  // A collective cannot be started a second time, as it would be after a speculative job failed.
-  if (!trace_.transfers_.empty() || trace_.read_costs_ >= kReadBudget) return std::nullopt;
-  PendingWork work{graph_, trace_.inputs_,         trace_.writes_,
-                   {},     trace_.deferred_nodes_, trace_.barrier_};
+  if (trace_.read_costs_ >= kReadBudget) return std::nullopt;
+  // Collectives go into the prefix, since they could not run again after a speculative job failed.
+  const NodeId barrier =
+      std::max(trace_.barrier_, trace_.transfers_.empty() ? 0 : end_of_collectives(graph_));
+  PendingWork work{graph_, trace_.inputs_, trace_.writes_, {}, trace_.deferred_nodes_, barrier};
   for (const StorageState* storage : trace_.written_) {
     work.storages.push_back(storage != nullptr
                                 ? PendingWork::Storage{storage->pending, storage->buffer != nullptr}
@@ -152,6 +164,7 @@ Job TraceSplitter::take_prefix(JobNumber number, NodeId end, Graph& graph) {
   prefix.scalars_ = trace_.scalars_;
   prefix.locations_ = trace_.locations_;
   prefix.updates_ = trace_.updates_;
+  prefix.transfers_ = std::exchange(trace_.transfers_, {});
   prefix.step_ = trace_.step_;
   prefix.start_ = trace_.start_;
   prefix.float_mode_ = trace_.float_mode_;
@@ -214,6 +227,7 @@ Job TraceSplitter::take_prefix(JobNumber number, NodeId end, Graph& graph) {
   buffers.reserve(values.size());
   for (const ValueId value : values) buffers.push_back(holders[value]->buffer);
   keep_remainder(end, values, buffers);
+  trace_.last_token_ = {};
   trace_.read_costs_ = 0;
   return job;
 }

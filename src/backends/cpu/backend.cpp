@@ -8,6 +8,7 @@
 #include "backends/cpu/passes/layout.h"
 #include "backends/cpu/passes/pair.h"
 #include "backends/cpu/passes/recompute.h"
+#include "backends/cpu/passes/unalias.h"
 #include "backends/cpu/run/kernel_times.h"
 #include "backends/cpu/run/program.h"
 #include "backends/cpu/target.h"
@@ -29,6 +30,7 @@ const Pipeline kPipeline = {
     {"fold", fold_scales},
     {"pair", pair_gradients},  // Before `recompute` puts nodes between the two.
     {"recompute", recompute},
+    {"unalias", unalias_operands},
     {"layout", choose_layouts, choose_plain_layouts},  // Before fusion, which follows memory order.
     {"join", join_in_place},
     {"fuse", fuse, fuse_nothing},

@@ -30,7 +30,7 @@ kernel writes %1
 kernel writes %2
   %2: f32[8,8] = matmul(%1, %0)
 kernel writes %4, %5
-  %4: f32[8,1], %5: f32[8,1] = softmax_totals(%1)
+  %4: f32[8,1], %5: f32[8,1] = softmax_statistics(%1) 1
 kernel writes %3
   %3: f32[8,8] = matmul(%2, %0)
 return %3, %4
@@ -44,7 +44,7 @@ kernel writes %2
 kernel writes %3
   %3: f32[8,8] = matmul(%2, %0)
 kernel writes %4, %5
-  %4: f32[8,1], %5: f32[8,1] = softmax_totals(%1)
+  %4: f32[8,1], %5: f32[8,1] = softmax_statistics(%1) 1
 return %3, %4
 )",
      true},
@@ -110,7 +110,7 @@ kernel writes %2 in output 1
   %2: f32[4,4] = matmul(%1, %0)
 return %1 over input 0, %2
 )"},
-    {"keeps_an_old_value_until_no_failure_can_spoil_the_new", "memory",
+    {"checks_first_and_then_writes_each_part_in_place", "memory",
      [](Builder& b) {
        const Value x = b.input({4}, DType::kI64), start = constant_like(x, 0);
        const Value first = emit(Update<Slice>{{{2}, {1}}}, {x, start, broadcast(start, {2})});
@@ -122,13 +122,32 @@ return %1 over input 0, %2
 %1: i64[] = constant 0
 %2: i64[2] = broadcast(%1)
 %4: i64[2] = input 1
-kernel writes %3 at 0
-  %3: i64[4] = update_slice(%0, %1, %2)
-kernel writes %5 at 64
+kernel writes %5 at 0
   %5: i64[2] = check_indices(%4) test index 9 0 0 1 -1
+kernel writes %3 in output 0 (donated)
+  %3: i64[4] = update_slice(%0, %1, %2)
 kernel writes %6 in output 0 (donated)
   %6: i64[4] = update_slice(%3, %1, %5)
 return %6 over input 0
+)"},
+    {"keeps_an_old_value_until_no_failure_can_poison_the_new", "memory",
+     [](Builder& b) {
+       const Value x = b.input({4}, DType::kI64), start = constant_like(x, 0);
+       const Value first = emit(Update<Slice>{{{2}, {1}}}, {x, start, broadcast(start, {2})});
+       const Value checked = emit(CheckIndices{"test", "index", 9, 0}, {first});
+       b.output(emit(Update<Slice>{{{4}, {1}}}, {first, start, checked}), 0);
+     },
+     R"(
+%0: i64[4] = input 0
+%1: i64[] = constant 0
+%2: i64[2] = broadcast(%1)
+kernel writes %3 at 0
+  %3: i64[4] = update_slice(%0, %1, %2)
+kernel writes %4 at 64
+  %4: i64[4] = check_indices(%3) test index 9 0 0 1 -1
+kernel writes %5 in output 0 (donated)
+  %5: i64[4] = update_slice(%3, %1, %4)
+return %5 over input 0
 )"},
 };
 

@@ -298,6 +298,21 @@ def test_replica_that_reads_a_collective_before_its_step_is_not_kept_waiting():
     assert on_replicas(train) == [(None, 4)] * 2
 
 
+def test_a_read_after_a_collective_leaves_later_cheap_values_pending():
+    def run(ordinal, _loader):
+        total = xm.all_reduce(xm.REDUCE_SUM, torch.full((64, 64), ordinal + 1.0, device="xla"))
+        doubled = (total @ total) * 2
+        halved = doubled / 4
+        read = halved.max().item()
+        return (
+            read,
+            torch.ops.markstep._is_pending(halved),
+            xm.all_reduce("sum", halved).max().item(),
+        )
+
+    assert on_replicas(run) == [(288, True, 576)] * 2
+
+
 def test_lazy_module_joins_once_it_has_run():
     def train(ordinal, _):
         model = nn.ModuleList([layer_of(ordinal), nn.LazyLinear(2, device="xla")])

@@ -6,12 +6,17 @@ import torch.nn.functional as F
 
 import torch_xla
 import torch_xla.debug.metrics as met
+from markstep import _engine
 
 
 def donations():
     return (met.counter_value("DonatedBuffers") or 0) + (
         met.counter_value("PluginDonatedBuffers") or 0
     )
+
+
+def held_bytes():
+    return _engine.memory_use()[0] + _engine.cached_memory()
 
 
 def look_up(table):
@@ -34,6 +39,12 @@ def write_between_checks(bank):
     table = torch.ones(3, 2).to(bank.device)
     for _ in range(2):
         bank[3] += look_up(table) / 4
+
+
+def scatter_many_times(bank):
+    for _ in range(4):
+        rows = torch.tensor([3]).to(bank.device) + 0
+        bank[rows] = bank[rows] + 0.25
 
 
 def write_before_a_check_of_the_result(bank):
@@ -60,6 +71,7 @@ def write_after_copying_a_row(bank):
         write_and_read_a_row,
         write_and_read_beside_pending_work,
         write_between_checks,
+        scatter_many_times,
         write_before_a_check_of_the_result,
         write_around_pytorchs_kernel,
         write_after_copying_a_row,
@@ -69,9 +81,13 @@ def test_writing_a_row_does_not_copy_the_buffer(device, write):
     bank = torch.zeros(4096, 64).to(device)
     for step in range(4):
         met.clear_all()
+        torch.xla.empty_cache()
+        before = held_bytes()
         _kept = write(bank)
         torch_xla.sync(wait=True)
-        assert step < 2 or donations() == 1
+        if step >= 2:
+            assert donations() == 1
+            assert held_bytes() - before < bank.nbytes / 2, "a copy passed through the arena"
     assert bank.sum().item() == 4 * 64
 
 

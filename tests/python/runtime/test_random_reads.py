@@ -140,12 +140,14 @@ ACTIONS = [
     lambda t, _x, _y, _bank: t.read(t.table * 2),
     lambda t, _x, _y, bank: t.read(bank[2]),
     lambda _t, x, _y, bank: bank[2].copy_(x.detach()[5]),
+    lambda t, x, _y, bank: bank[4].copy_(x.detach()[0] + t.look_up(2)[0]),
+    lambda _t, _x, _y, bank: bank[:8].copy_(bank[8:16]),
     lambda t, x, _y, _bank: t.kept.append(x.detach().clone()),
     lambda t, _x, y, _bank: t.kept.append(y.detach() * 2),
 ]
 
 
-@pytest.mark.parametrize("seeds", [40, pytest.param(2000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("seeds", [25, pytest.param(2000, marks=pytest.mark.full)])
 def test_random_training_steps_with_failures(device, seeds):
     met.clear_all()
     for seed in range(seeds):

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 
 import pytest
 import torch
@@ -12,6 +13,12 @@ import torch_xla
 import torch_xla.debug.metrics as met
 from eager_check import samples
 from markstep import _engine
+
+
+@pytest.fixture(autouse=True)
+def starts_with_no_pending_work():
+    gc.collect()
+    torch_xla.sync(wait=True)
 
 
 def count(name):
@@ -42,13 +49,15 @@ class Trainer:
     def loss(self):
         return F.cross_entropy(self.model(self.images.to(self.place)), self.labels.to(self.place))
 
-    def step(self, reads=True, syncs=True, batches=1):
+    def step(self, reads=True, syncs=True, batches=1, clips=False):
         self.optimizer.zero_grad()
         for _ in range(batches):
             loss = self.loss()
             if reads:
                 loss.item()
             loss.backward()
+        if clips:
+            nn.utils.clip_grad_norm_(self.model.parameters(), 0.1).item()
         self.optimizer.step()
         if syncs:
             torch_xla.sync()
@@ -88,6 +97,7 @@ READING_STEPS = {
     "some-steps": [{}, {"reads": False}],
     "never-syncs": [{"syncs": False}],
     "accumulates": [{"batches": 2}],
+    "reads-the-norm-too": [{"clips": True}],
 }
 
 
@@ -173,6 +183,67 @@ def test_kept_results_do_not_keep_the_arenas_of_their_reads(device):
         if index == 1:
             before = held_bytes()
     assert held_bytes() - before <= 7 * kept[0].nbytes
+
+
+def test_cross_entropy_stores_the_logits_alone(device):
+    weight = torch.randn(4096, 8).to(device).requires_grad_()
+    hidden, labels = torch.randn(256, 8).to(device), torch.randint(4096, (256,)).to(device)
+    torch.xla.empty_cache()
+    before = held_bytes()
+    log_probabilities = F.linear(hidden, weight).log_softmax(1)
+    loss = F.nll_loss(log_probabilities, labels)
+    loss.item()
+    assert is_pending(log_probabilities)
+    assert "softmax" in torch.ops.markstep._pending_graph([log_probabilities.detach()])
+    del log_probabilities
+    loss.backward()
+    torch_xla.sync(wait=True)
+    assert held_bytes() - before < 1.5 * 256 * 4096 * 4
+
+
+def test_new_weights_get_buffers_of_their_own(device):
+    trainer, frozen = Trainer(device), torch.rand(16, 1024, device=device)
+    hidden = trainer.model[:12](trainer.images.to(device))
+    (hidden.flatten(2) * frozen).sum().item()
+    assert is_pending(hidden)
+    assert not is_pending(frozen)
+
+
+@pytest.mark.parametrize("length", [1, 1 << 40], ids=["once", "from-then-on"])
+def test_running_out_of_memory_around_a_read_leaves_whole_steps(device, length):
+    def weights(trainer):
+        return [each.detach().cpu().clone() for each in trainer.model.parameters()]
+
+    def small_trainer(place):
+        trainer = Trainer(place)
+        del trainer.model[3:21]
+        trainer.optimizer = torch.optim.SGD(trainer.model.parameters(), 0.1)
+        return trainer
+
+    eager, outcomes = small_trainer("cpu"), set()
+    before = weights(eager)
+    eager.step()
+    for granted in itertools.count():
+        trainer, has_failed = small_trainer(device), False
+        torch_xla.sync(wait=True)
+        _engine.inject_faults("memory", granted, length)
+        try:
+            trainer.step(syncs=False)
+            torch_xla.sync(wait=True)
+        except torch.OutOfMemoryError:
+            has_failed = True
+        finally:
+            _engine.finish()
+            refused = _engine.inject_faults("memory", 0, 0)
+        if not refused:
+            break
+        outcomes.add(has_failed)
+        with contextlib.suppress(torch.OutOfMemoryError):
+            torch_xla.sync(wait=True)
+        expected = before if has_failed else weights(eager)
+        torch.testing.assert_close(weights(trainer), expected, rtol=1e-3, atol=1e-4)
+        assert all(each.isfinite().all() for each in trainer.model.buffers())
+    assert True in outcomes
 
 
 @pytest.mark.parametrize("fails", ["before the read", "after the read"])

@@ -31,7 +31,7 @@ void run_observed(const Plan& plan, std::span<const FusedKernel> kernels, const 
                   const Job& job, int64_t held, c10::function_ref<void()> run) {
   const NodeId main = kernels[0].core.value_or(kernels[0].latest_node());
   const Op& op = plan.graph.op(main);
-  const char* kind = op.as<AtenNode>() != nullptr ? "aten" : op.is(kWaits) ? "await" : "kernel";
+  const char* kind = as_aten_node(op) != nullptr ? "aten" : op.is(kWaits) ? "await" : "kernel";
   Span span(kind, cost.name, job.locations.of(plan.graph.origin(main)));
   if (span) {
     span->detail = other_scopes(plan, kernels, job, span->place.scope);
