@@ -137,10 +137,10 @@ def test_a_bad_label_from_the_host_is_refused_at_the_call(device):
 
 def test_a_failure_inside_an_aten_op_names_it(device):
     table, rows = torch.ones(3, 2).to(device), torch.tensor([0, 1]).to(device)
-    picked = table[rows + 0], table[rows + 7]
-    with pytest.raises(IndexError, match=r"(?s)index 7 is out of bounds.*aten::index"):
+    picked = table.put(rows + 0, table[0]), table.put(rows + 7, table[0])
+    with pytest.raises(IndexError, match=r"(?s)tried to access index 7.*aten::put"):
         picked[1].cpu()
-    assert picked[0].tolist() == [[1, 1], [1, 1]]
+    assert picked[0].tolist() == [[1, 1]] * 3
 
 
 @pytest.mark.parametrize("make", [torch.optim.Adam, partial(torch.optim.SGD, momentum=0.9)])

@@ -251,7 +251,7 @@ def test_a_failure_in_pytorchs_kernel_is_skipped_too(device):
         make_optimizer=torch.optim.Adam,
         batches=[GOOD, GOOD, BAD, GOOD],
         end_step=STEP_ENDS["waits"],
-        look_up=lambda rows, table: table[rows],
+        look_up=lambda rows, table: table[0].put(rows, table[1, :2]),
     )
     assert_same(run(device), run("cpu"))
 
@@ -371,7 +371,8 @@ def random_program(seed, place):
     writes = [
         lambda a, b, _rows: a.add_(b, alpha=0.5),
         lambda a, _b, _rows: a.tanh_(),
-        lambda a, _b, _rows: a.atan_(),
+        lambda a, _b, _rows: a.copy_(torch.special.i0e(a)),
+        lambda a, _b, rows: a.add_(table[0].put(rows, table[1, :2] / 2)),
         lambda a, b, _rows: a[1].copy_(b[0]),
         lambda a, b, _rows: a.copy_(F.conv2d(b, kernel)),
         lambda a, _b, rows: a.add_(F.embedding(rows, table).mean(0)),

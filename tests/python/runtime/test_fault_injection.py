@@ -34,7 +34,7 @@ class Run:
 
     def step(self, images, labels):
         self.optimizer.zero_grad()
-        scores = self.model(images.to("xla").atan())
+        scores = self.model(images.to("xla").logcumsumexp(1))
         F.cross_entropy(scores, labels.to("xla") + 0).backward()
         self.optimizer.step()
         torch_xla.sync()

@@ -34,13 +34,12 @@ def set_mkldnn_precision(precision):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
 def test_default_dtype(device, dtype, submits):
     numbers = torch.arange(4).to(device)
-    torch.atan(numbers)  # The first call runs at once.
-    result = torch.atan(numbers)
+    result = torch.special.i0e(numbers)  # It runs on PyTorch's kernel, which reads the default.
     if submits:
         torch_xla.sync()
     with changed(torch.set_default_dtype, dtype, torch.float32):
         found = result.cpu()
-    assert torch.equal(found, torch.atan(torch.arange(4)))
+    assert torch.equal(found, torch.special.i0e(torch.arange(4)))
 
 
 def test_deterministic_algorithms(device):

@@ -94,12 +94,12 @@ def test_a_moving_slice_and_an_aten_op_stay_in_one_cached_graph(device):
         if start == 12:
             xm.wait_device_ops()
             met.clear_all()
-        totals.append((moved[start : start + 4] * 2).cumsum(0) + moved[start + 1].atan())
+        totals.append((moved[start : start + 4] * 2).logcumsumexp(0) + moved[start + 1].atan())
         torch_xla.sync()
     xm.wait_device_ops()
     assert (samples("CompileTime"), samples("ExecuteTime")) == (0, 7)
-    assert met.counter_value("aten::cumsum") == 7
-    torch.testing.assert_close(totals[5].cpu(), (data[20:24] * 2).cumsum(0) + data[21].atan())
+    assert met.counter_value("aten::_logcumsumexp") == 7
+    torch.testing.assert_close(totals[5].cpu(), (data[20:24] * 2).logcumsumexp(0) + data[21].atan())
 
 
 def test_moving_a_model_keeps_its_parameters_and_their_ties(device):
