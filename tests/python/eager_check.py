@@ -91,7 +91,9 @@ def run_case(case, device, layout):
     met.clear_counters()
     results = tree_leaves(case.function(*inputs))
     roots = [result for result in results if result.requires_grad]
-    weights = [torch.randn(root.shape, generator=generator).to(device, root.dtype) for root in roots]
+    weights = [
+        torch.randn(root.shape, generator=generator).to(device, root.dtype) for root in roots
+    ]
     gradients = torch.autograd.grad(roots, leaves, weights, allow_unused=True) if roots else ()
     return results, [gradient for gradient in gradients if gradient is not None]
 
