@@ -67,7 +67,7 @@ class Bench {
                                   groups,
                                   {size * size * each, 1, size * each, each},
                                   threads_};
-    const int64_t image = batch * spec.image.elements(), result = batch * spec.result.elements();
+    const int64_t image = batch * spec.input.elements(), result = batch * spec.result.elements();
     const int64_t filter = out * spec.taps() * each;
     const auto time = [&](Direction direction, const char* name, std::array<int64_t, 3> counts) {
       spec.direction = direction;

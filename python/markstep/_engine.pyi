@@ -191,7 +191,7 @@ def discard_capture() -> None: ...
 def set_library_paths(paths: list[str]) -> None:
     """A source line is the innermost whose file's name starts with none of these."""
 
-def keep_places(always: bool) -> None:
+def keep_locations(always: bool) -> None:
     """Keeps each op's scope and source line outside captures too."""
 
 def observe(

@@ -7,7 +7,7 @@
 
 namespace markstep {
 
-// Greater for graphs that are more alike.
+// A score that is greater for graphs that are more alike.
 int64_t likeness(const Graph& graph, const Graph& old);
 
 struct Difference {

@@ -74,7 +74,7 @@ void define_devices(py::module_& module) {
   module.def(
       "wait",
       [](int index) {
-        frontend::note_place("wait");
+        frontend::note_location("wait");
         device(index).wait();
       },
       unlocked);

@@ -99,7 +99,7 @@ void define_profiler(py::module_& module) {
   module.def("stop_capture", [] { return as_python(stop_capture()); });
   module.def("take_events", [] { return as_python(take_events()); });
   module.def("discard_capture", [] { stop_capture(); });
-  module.def("keep_places", keep_places);
+  module.def("keep_locations", keep_locations);
   module.def("observe", observe_with);
   module.def("check_finite", frontend::check_finite);
 }

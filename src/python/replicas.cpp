@@ -18,7 +18,7 @@ void define_replicas(py::module_& module) {
       .def("set_timeout", &Group::set_timeout)
       .def("share",
            [](Group& group, const std::string& name, const std::string& payload) {
-             frontend::note_place(name);
+             frontend::note_location(name);
              py::list payloads;
              for (const std::string& each : group.share(name, payload))
                payloads.append(py::bytes(each));

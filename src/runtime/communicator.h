@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ir/ops/collectives.h"
-#include "support/place.h"
+#include "support/source_location.h"
 
 namespace markstep {
 
@@ -17,7 +17,7 @@ struct CollectiveCall {
   Collective collective;
   std::string name;  // The members must agree on it, on the scale, and on the tensors' types.
   double scale = 1;
-  PlacePtr place = current_place();
+  SourceLocationPtr place = current_location();
 };
 
 // One collective, from its recording to its end.

@@ -117,7 +117,7 @@ void Device::wait_for(JobNumber job, std::string_view kind, std::string_view nam
   static Metric& waits = metric("DeviceLockWait", Unit::kNanoseconds);
   if (executor_->has_done(job)) return;
   const Timed timed(waits);
-  const Span span(kind, name, current_place());
+  const Span span(kind, name, current_location());
   executor_->wait_for(job);
 }
 
@@ -199,7 +199,7 @@ StepMark Device::end_update() {
 
 void Device::wait_for_checks(const StepMark& mark) {
   if (!is_submitted(mark) || executor_->has_checked(mark.job)) return;
-  const Span span("wait", "wait for the last step's checks", current_place());
+  const Span span("wait", "wait for the last step's checks", current_location());
   executor_->wait_for_checks(mark.job);
 }
 
@@ -247,7 +247,7 @@ BufferPtr Device::fetch(StorageState& contents) {
   std::optional<Span> stall;  // It starts before the job, as the executor may take this core.
   if (contents.pending != kNoValue) {
     lock.unlock();
-    stall.emplace("read", "read", current_place());
+    stall.emplace("read", "read", current_location());
     compute_partially(contents);
     if (SubmissionLocks locks(*mutexes_); contents.pending != kNoValue)
       submit_trace(locks, Reason::kRead);
@@ -257,7 +257,8 @@ BufferPtr Device::fetch(StorageState& contents) {
   lock.unlock();
   if (!buffer) return nullptr;
   if (buffer->job != 0) require_usable();
-  if (!stall && !executor_->has_done(buffer->job)) stall.emplace("read", "read", current_place());
+  if (!stall && !executor_->has_done(buffer->job))
+    stall.emplace("read", "read", current_location());
   executor_->wait_for(buffer->job);
   raise_failure();
   if (buffer->failure) raise(buffer->failure);

@@ -24,7 +24,7 @@ class Device {
     std::unique_lock lock(mutexes_->state);
     if (float_mode() != trace_.float_mode()) [[unlikely]]
       follow_float_mode(lock);
-    if (wants_places()) [[unlikely]]
+    if (wants_locations()) [[unlikely]]
       trace_.mark_location();
     body(trace_);
     if (!trace_.is_full()) return;

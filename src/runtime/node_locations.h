@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/graph.h"
-#include "support/place.h"
+#include "support/source_location.h"
 
 namespace markstep {
 
@@ -16,12 +16,12 @@ class NodeLocations {
   bool empty() const { return marks_.empty(); }
 
   // Sets the location of this node and of those after it.
-  void mark(NodeId first, const PlacePtr& place) {
+  void mark(NodeId first, const SourceLocationPtr& place) {
     if (marks_.empty() || marks_.back().place != place) marks_.push_back({first, place});
   }
 
   // Null if it is not known.
-  PlacePtr of(NodeId node) const {
+  SourceLocationPtr of(NodeId node) const {
     const auto after = std::ranges::upper_bound(marks_, node, {}, &Mark::first);
     return after == marks_.begin() ? nullptr : std::prev(after)->place;
   }
@@ -29,7 +29,7 @@ class NodeLocations {
  private:
   struct Mark {
     NodeId first;
-    PlacePtr place;
+    SourceLocationPtr place;
   };
 
   std::vector<Mark> marks_;

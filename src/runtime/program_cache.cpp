@@ -43,7 +43,7 @@ std::shared_ptr<const CompiledGraph> ProgramCache::get(const Graph& graph, Backe
   lock.lock();
   if (Entry entry = find(graph, options)) return entry;
   misses.add();
-  Span span("compile", "compile (first)", current_place());
+  Span span("compile", "compile (first)", current_location());
   if (span && !entries_.empty()) explain(graph, locations, span);
   lock.unlock();
   if (++misses_ % kMissesBetweenTrims == 0) trim_heap();
@@ -86,7 +86,7 @@ void ProgramCache::explain(const Graph& graph, const NodeLocations& locations,
   const Difference found = difference(graph, (*nearest)->graph);
   compile->name = text("compile ({})", found.what);
   compile->detail = found.details;
-  if (const PlacePtr place = locations.of(found.node)) compile->place = *place;
+  if (const SourceLocationPtr place = locations.of(found.node)) compile->place = *place;
 }
 
 void ProgramCache::evict() {

@@ -95,7 +95,7 @@ std::pair<Value, Value> Trace::start(std::shared_ptr<Transfer> transfer,
 
 void Trace::mark_location() {
   if (first_marked_at_ == 0) first_marked_at_ = event_time();
-  locations_.mark(graph_.node_count(), current_place());
+  locations_.mark(graph_.node_count(), current_location());
 }
 
 StepMark Trace::mark() {

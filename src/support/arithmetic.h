@@ -7,7 +7,7 @@ namespace markstep {
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
-// The size of the fewest equal parts, none above `most`, that cover `total`.
+// Splits `total` into the fewest equal parts of at most `most`, and returns the size of one.
 constexpr int64_t even_part(int64_t total, int64_t most, int64_t multiple = 1) {
   return round_up(ceil_div(total, ceil_div(total, most)), multiple);
 }

@@ -14,13 +14,13 @@ enum class ErrorKind : uint8_t { kRuntime, kIndex, kValue, kNotImplemented, kOut
 [[noreturn]] void fail(ErrorKind kind, const std::string& message);
 // Throws the exception being handled again, with a note at the end of its message.
 [[noreturn]] void rethrow_with(const std::string& note);
-// With no C++ backtrace.
+// The exception's message, without a C++ backtrace.
 std::string message_of(const std::exception_ptr& error);
 [[noreturn]] void fail_invariant(const char* file, int line, const std::string& message);
 
 }  // namespace markstep
 
-// For the user's mistakes.
+// Raises for a mistake in the user's program.
 #define MS_REQUIRE(condition, ...)                                                      \
   do {                                                                                  \
     if (!(condition)) [[unlikely]] {                                                    \
@@ -28,7 +28,7 @@ std::string message_of(const std::exception_ptr& error);
     }                                                                                   \
   } while (false)
 
-// For our own.
+// Raises for a fault in markstep itself.
 #define MS_INVARIANT(condition, ...)                                                 \
   do {                                                                               \
     if (!(condition)) [[unlikely]] {                                                 \

@@ -1,4 +1,4 @@
-// What happened when, while a profiler's capture runs.
+// The timed events that a profiler's capture collects.
 #pragma once
 
 #include <atomic>
@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "support/place.h"
+#include "support/source_location.h"
 
 namespace markstep {
 
@@ -18,7 +18,7 @@ int64_t event_time();
 
 struct Event {
   std::string kind, name;
-  Place place = {};
+  SourceLocation place = {};
   std::string detail = {};
   double flops = 0, bytes = 0;
   int64_t memory = 0;  // The bytes that all live values take.
@@ -47,13 +47,14 @@ Capture stop_capture();
 void add_event(Event event);
 void name_thread(std::string name);
 
-// An event as long as its own life, if a capture runs.
+// Records an event that lasts from its construction to its destruction, if a capture is running.
 class Span {
  public:
   Span(std::string_view kind, std::string_view name) {
     if (is_capturing()) event_.emplace(Event{std::string(kind), std::string(name)});
   }
-  Span(std::string_view kind, std::string_view name, const PlacePtr& place) : Span(kind, name) {
+  Span(std::string_view kind, std::string_view name, const SourceLocationPtr& place)
+      : Span(kind, name) {
     if (event_ && place) event_->place = *place;
   }
   Span(const Span&) = delete;

@@ -19,7 +19,7 @@ Participants& participants();
 void before_fork() {
   Participants& all = participants();
   all.handlers_mutex.lock();
-  // First, since they wait for threads that may still need a leaf.
+  // The handlers run first, since they wait for threads that may still need a `LeafMutex`.
   for (const ForkHandlers& handlers : all.handlers) handlers.before();
   all.leaves_mutex.lock();
   for (LeafMutex* leaf : all.leaves) leaf->lock();

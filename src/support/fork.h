@@ -10,7 +10,7 @@ struct ForkHandlers {
   std::function<void()> before, in_parent, in_child;
 };
 
-// These run while no `LeafMutex` is held on the fork's account.
+// The handlers run before the fork locks any `LeafMutex`, and after it has unlocked them.
 void on_fork(ForkHandlers handlers);
 
 // A mutex that is held across a fork, so that no child inherits it locked. Its holder takes no

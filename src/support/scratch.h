@@ -11,7 +11,7 @@ namespace markstep {
 // One thread's stack of working memory for kernels. It grows to the largest need and stays.
 class Scratch {
  public:
-  // Gives back, at its end, all that was taken during its life.
+  // When a frame is destroyed, it frees all that was taken since it was made.
   class Frame {
    public:
     explicit Frame(Scratch& scratch) : scratch_(scratch), used_(scratch.used_) {}

@@ -34,7 +34,7 @@ void ThreadPool::run(int64_t tasks, Task task) {
     }
     return;
   }
-  // The threads that there are take over the stretches of those that are missing.
+  // Threads that did start take over the tasks of those that could not.
   while (std::ssize(threads_) < count_ - 1 && runs_ % kRunsBetweenThreadStarts == 0) {
     threads_.reserve(count_);
     std::thread thread =

@@ -4,8 +4,9 @@
 // time. The caller therefore works too, tasks are claimed one by one, and the caller waits for
 // claimed tasks alone: a thread that does not turn up costs nothing.
 //
-// Each thread starts on its own stretch of the tasks, and only then takes from the ends of the
-// others'. So it mostly reads what it wrote in the kernel before, which is still in its own cache.
+// Each thread starts on its own range of the tasks, and then steals from the ends of the other
+// ranges. It therefore mostly reads what it wrote in the previous kernel, which is still in its own
+// cache.
 #pragma once
 
 #include <c10/util/FunctionRef.h>
@@ -35,14 +36,15 @@ class ThreadPool {
   int count() const { return count_; }
   int64_t tasks_run() const { return tasks_run_; }
 
-  // The caller's. What it takes before `run` is shared by all tasks.
+  // The calling thread's scratch memory. What is taken from it before `run` can be shared by all
+  // tasks.
   Scratch& scratch() { return scratch_; }
 
   // Runs tasks 0 to `tasks` - 1 with the caller's floating-point mode, and rethrows the first
   // exception. One caller at a time.
   void run(int64_t tasks, Task task);
 
-  // Puts idle threads to sleep at once, for when their cores are wanted by others.
+  // Stops idle threads from spinning, so that another pool, such as OpenMP's, can have their cores.
   void rest() { resting_.store(true, std::memory_order_relaxed); }
 
  private:

@@ -10,7 +10,8 @@
 
 namespace markstep {
 
-// Whether denormals are flushed is a setting of each thread; ours follow the thread they serve.
+// Each thread has its own setting for flushing denormals. Our threads copy it from the thread whose
+// work they run.
 #ifdef __x86_64__
 inline constexpr uint32_t kFloatStatusBits = 0x3f;
 inline uint32_t float_mode() { return _mm_getcsr() & ~kFloatStatusBits; }

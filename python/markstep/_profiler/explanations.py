@@ -60,7 +60,7 @@ class _Explainer:
         settings = self._settings = _read_settings()
         is_wanted = settings.level > 0 or settings.graph_file is not None
         engine.observe(self._observe if is_wanted else None, settings.graph_file is not None)
-        engine.keep_places(settings.keeps_sources)
+        engine.keep_locations(settings.keeps_sources)
 
     def before_step(self, _device_index: int) -> None:
         """Reads the variables again at the first step: many scripts set them after the imports."""

@@ -44,13 +44,14 @@ bool is_small(const Plan& plan) {
   constexpr int64_t kMostMultiplications = 16 << 20;
   int64_t work = 0;
   for (const FusedKernel& kernel : plan.kernels) {
-    // What a byte costs, in multiplications. An ATen node may do much with few.
-    const int64_t each = kernel.is(plan.graph, kFallible) ? 64 : 2;
-    work += each * bytes_of(plan, kernel);
+    // The cost of a byte, in multiplications. A core that counts none, such as a sort or an ATen
+    // node, may do much work on few bytes.
+    const int64_t multiplications = multiplications_of(plan, kernel);
+    const int64_t each = kernel.core && multiplications == 0 ? 64 : 2;
+    work += multiplications + each * bytes_of(plan, kernel);
     if (work > kMostMultiplications) return false;
-    work += multiplications_of(plan, kernel);
   }
-  return work <= kMostMultiplications;
+  return true;
 }
 
 class CpuBackend final : public Backend {

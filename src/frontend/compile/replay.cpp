@@ -16,7 +16,7 @@ namespace {
 
 using TensorVector = std::vector<at::Tensor>;
 
-// Tensors, by the storages that they lie on.
+// Describes tensors by their storages and their geometry on those.
 struct Placement {
   std::vector<std::pair<size_t, Geometry>> tensors;
   std::vector<int64_t> storage_bytes;
@@ -52,7 +52,8 @@ struct Placement {
 
 class Recording {
  public:
-  // Returns the stand-ins. They are pending, so that any look at a value cuts the trace.
+  // Returns the stand-ins. Their values are pending, so reading one cuts the trace, which `end`
+  // then notices.
   TensorVector begin(at::TensorList arguments) {
     arguments_ = {arguments, real_};
     device_index_ = real_[0].device().index();
@@ -99,7 +100,7 @@ class Recording {
 
   bool can_replay() const { return subgraph_.has_value(); }
 
-  // Nothing if the arguments lie otherwise than the recorded ones did.
+  // Returns nothing if the arguments' strides or aliasing differ from those that were recorded.
   std::optional<TensorVector> replay(at::TensorList arguments) const {
     static Counter& replays = counter("DynamoReplay");
     std::vector<c10::Storage> storages;
@@ -108,7 +109,7 @@ class Recording {
     };
     if (!std::ranges::all_of(arguments, is_here) || Placement(arguments, storages) != arguments_)
       return std::nullopt;
-    note_place("torch.compile");
+    note_location("torch.compile");
     std::vector<uint64_t> keys(subgraph_->key_count());
     for (uint64_t& key : keys) key = next_random_key({}, device_index_);
     device_of(storages[0]).record([&](Trace& trace) {

@@ -30,7 +30,7 @@ void record_barrier(Trace& trace, const std::vector<c10::Storage>& storages) {
 }
 
 void optimization_barrier(at::TensorList tensors) {
-  note_place("optimization_barrier");
+  note_location("optimization_barrier");
   std::map<int, std::vector<c10::Storage>> by_device;
   for (const at::Tensor& tensor : tensors) {
     if (tensor.is_xla()) by_device[tensor.device().index()].push_back(tensor.storage());

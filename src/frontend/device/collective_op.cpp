@@ -35,7 +35,7 @@ std::vector<at::Tensor> record_collective(at::TensorList tensors, at::IntArrayRe
                                           std::string_view kind, const std::string& name,
                                           const RankLists& groups, std::string_view reduction,
                                           double scale, int64_t root, const RankLists& pairs) {
-  note_place(name);
+  note_location(name);
   const Collective collective{
       enumerator_named<Collective::Kind>(Collective::kKindNames, kind), as_dims(groups),
       enumerator_named<Collective::Reduction>(Collective::kReductionNames, reduction), root,

@@ -33,7 +33,8 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     if (chosen.index() < device_count_or_one()) setDevice(chosen);
   }
   // At its first backward pass, autograd starts a thread for each device that it counts here, and
-  // from then on refuses backward in forked children. A program that has not used us is spared.
+  // from then on refuses backward in forked children. So we count none until the program has used
+  // one.
   c10::DeviceIndex deviceCount() const noexcept override {
     return static_cast<c10::DeviceIndex>(has_started() ? device_count_or_one() : 0);
   }

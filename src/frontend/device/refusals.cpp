@@ -21,7 +21,8 @@ void refuse(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* /*st
             op.schema().name(), kind));
 }
 
-// Its tensors may all be on the host, and then only its device argument tells.
+// A factory's tensors may all be on the host. Then only its device argument shows that the call is
+// ours.
 void refuse_nested_factory(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const auto names_xla = [](const c10::IValue& value) {
     return value.isDevice() && value.toDevice().is_xla();

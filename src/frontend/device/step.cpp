@@ -16,8 +16,8 @@ void end_step(int device_index, bool waits) {
   require_execution_allowed();
   Device& chosen = device(device_index);
   steps.add();
-  note_place("sync");
-  const Span span("sync", "sync", current_place());
+  note_location("sync");
+  const Span span("sync", "sync", current_location());
   chosen.end_step();
   if (waits) chosen.wait();
   chosen.raise_failure();

@@ -9,7 +9,7 @@
 #include "frontend/device/finiteness.h"
 #include "ir/op.h"
 #include "runtime/aten_call.h"
-#include "support/place.h"
+#include "support/source_location.h"
 
 namespace markstep::frontend {
 namespace {
@@ -20,7 +20,7 @@ std::atomic<bool> checks_finite = false;
 thread_local std::optional<uint64_t> call_digest;
 thread_local bool is_in_watched_op = false;
 // By the number of the last autograd node that was made before the op ran.
-thread_local std::map<uint64_t, PlacePtr> forward_places;
+thread_local std::map<uint64_t, SourceLocationPtr> forward_locations;
 // A capture may start in the middle of a forward pass.
 thread_local bool has_missed_ops = false;
 
@@ -36,25 +36,26 @@ void add_to_digest(std::string_view op, IValues arguments) {
   call_digest = hash;
 }
 
-PlacePtr place_of(std::string_view op) {
+SourceLocationPtr place_of(std::string_view op) {
   constexpr size_t kMostRemembered = 1 << 16;
   const auto node = torch::autograd::get_current_node();
   if (!node) {
-    PlacePtr here = place_here(std::string(op));
-    if (std::exchange(has_missed_ops, false)) forward_places.clear();
-    if (forward_places.size() >= kMostRemembered) forward_places.erase(forward_places.begin());
-    forward_places.try_emplace(at::sequence_number::peek() - 1, here);
+    SourceLocationPtr here = location_here(std::string(op));
+    if (std::exchange(has_missed_ops, false)) forward_locations.clear();
+    if (forward_locations.size() >= kMostRemembered)
+      forward_locations.erase(forward_locations.begin());
+    forward_locations.try_emplace(at::sequence_number::peek() - 1, here);
     return here;
   }
   // A view records nothing, so it goes with the next op.
-  const auto forward = forward_places.lower_bound(node->sequence_nr());
+  const auto forward = forward_locations.lower_bound(node->sequence_nr());
   const bool was_seen =
-      forward != forward_places.end() && !has_missed_ops &&
-      (forward != forward_places.begin() || forward->first == node->sequence_nr());
-  if (!was_seen) return place_here(std::string(op));
-  return std::make_shared<Place>(Place{forward->second->scope + "backward/",
-                                       forward->second->source,
-                                       std::string(op) + " in " + node->name()});
+      forward != forward_locations.end() && !has_missed_ops &&
+      (forward != forward_locations.begin() || forward->first == node->sequence_nr());
+  if (!was_seen) return location_here(std::string(op));
+  return std::make_shared<SourceLocation>(SourceLocation{forward->second->scope + "backward/",
+                                                         forward->second->source,
+                                                         std::string(op) + " in " + node->name()});
 }
 
 void run_checked(std::string_view op, std::vector<c10::IValue>& stack, size_t arity,
@@ -66,7 +67,7 @@ void run_checked(std::string_view op, std::vector<c10::IValue>& stack, size_t ar
   const Worst after =
       std::max(worst_of(arguments, false), worst_of(IValues(stack).slice(below), false));
   if (after <= before) return;
-  const PlacePtr place = place_of(op);
+  const SourceLocationPtr place = place_of(op);
   fail(ErrorKind::kRuntime, text("{} made {} at {}{} (MARKSTEP_CHECK_FINITE is set)", place->op,
                                  after == Worst::kNaN ? "a NaN" : "an infinity", place->source,
                                  place->scope.empty() ? "" : ", in " + place->scope));
@@ -76,7 +77,7 @@ void run_checked(std::string_view op, std::vector<c10::IValue>& stack, size_t ar
 
 void watch(std::string_view op, std::vector<c10::IValue>& stack, size_t arity,
            c10::function_ref<void()> run) {
-  if (!call_digest && !wants_places() && !checks_finite) [[likely]] {
+  if (!call_digest && !wants_locations() && !checks_finite) [[likely]] {
     has_missed_ops = true;
     return run();
   }
@@ -84,13 +85,13 @@ void watch(std::string_view op, std::vector<c10::IValue>& stack, size_t arity,
   is_in_watched_op = true;
   const auto leave = c10::make_scope_exit([] { is_in_watched_op = false; });
   if (call_digest) add_to_digest(op, torch::jit::last(stack, arity));
-  note_place(op);
+  note_location(op);
   if (!checks_finite) return run();
   run_checked(op, stack, arity, run);
 }
 
-void note_place(std::string_view op) {
-  if (wants_places() || checks_finite) set_current_place(place_of(op));
+void note_location(std::string_view op) {
+  if (wants_locations() || checks_finite) set_current_location(place_of(op));
 }
 
 std::optional<uint64_t> exchange_call_digest(std::optional<uint64_t> next) {

@@ -1,4 +1,5 @@
-// What is done around each op while someone asks about the program. Otherwise it costs one test.
+// Hooks around each op, for the profiler and the debugging aids. When none is in use, they cost one
+// branch.
 #pragma once
 
 #include <c10/util/FunctionRef.h>
@@ -21,7 +22,7 @@ void watch(std::string_view op, std::vector<c10::IValue>& stack, size_t arity,
 
 // Sets this thread's current place, if places are wanted. An op of a backward pass gets that of the
 // op that it differentiates.
-void note_place(std::string_view op);
+void note_location(std::string_view op);
 
 // A hash of the ops that this thread calls and of their tensors' types. Unlike a graph's hash, it
 // does not change with layouts or with where the graph was cut.

@@ -88,7 +88,7 @@ class EagerRun {
   torch::jit::Stack run() {
     torch::jit::Stack returns;
     {
-      const Span span("eager fallback", captured_.call.op.schema().name(), current_place());
+      const Span span("eager fallback", captured_.call.op.schema().name(), current_location());
       returns = captured_.run(host_);
       const PlainDispatch plain;
       if (traits_.is_collective) await_collective(returns);

@@ -1,4 +1,4 @@
-#include "kernels/product_fixture.h"
+#include "kernels/contraction_fixture.h"
 
 namespace markstep::test {
 namespace {
@@ -11,7 +11,7 @@ constexpr Window kSame{3, 1, 1}, kHalving{3, 2, 1};
 // A convolution's operands or, in the same places, its result and gradients.
 template <class Values>
 struct Trio {
-  Values image, filter, result;
+  Values input, filter, result;
 
   bool operator==(const Trio&) const = default;
 };
@@ -19,18 +19,18 @@ struct Trio {
 // Calls `visit(image, filter, result)` with the indices of every multiplication.
 template <class Visit>
 void for_each_term(const ConvolutionSpec& spec, Visit visit) {
-  const int64_t in = spec.image.channels / spec.groups, out = spec.result.channels / spec.groups;
+  const int64_t in = spec.input.channels / spec.groups, out = spec.result.channels / spec.groups;
   for (int64_t at = 0; at < spec.batch * spec.result.elements(); ++at) {
     const int64_t channel = at % spec.result.channels, pixel = at / spec.result.channels;
     for (int64_t tap = 0; tap < spec.taps(); ++tap) {
       const int64_t y = spec.rows.position(pixel / spec.result.width % spec.result.height,
                                            tap / spec.columns.size);
       const int64_t x = spec.columns.position(pixel % spec.result.width, tap % spec.columns.size);
-      if (y < 0 || y >= spec.image.height || x < 0 || x >= spec.image.width) continue;
+      if (y < 0 || y >= spec.input.height || x < 0 || x >= spec.input.width) continue;
       const int64_t source =
-          (pixel / spec.result.pixels() * spec.image.height + y) * spec.image.width + x;
+          (pixel / spec.result.pixels() * spec.input.height + y) * spec.input.width + x;
       for (int64_t c = 0; c < in; ++c) {
-        visit(source * spec.image.channels + channel / out * in + c,
+        visit(source * spec.input.channels + channel / out * in + c,
               (channel * spec.taps() + tap) * in + c, at);
       }
     }
@@ -71,16 +71,16 @@ class Convolutions : public ProductTest {
   }
 
   Trio<Floats> operands_for(const ConvolutionSpec& spec, float center = 0) {
-    return {random_floats(spec.batch * spec.image.elements(), center),
+    return {random_floats(spec.batch * spec.input.elements(), center),
             random_floats(spec.result.channels * spec.filter_strides[0]),
             random_floats(spec.batch * spec.result.elements())};
   }
 
   Trio<Floats> run(ConvolutionSpec spec, const Trio<Floats>& given) {
-    Trio<Floats> got{unwritten(std::ssize(given.image)), unwritten(std::ssize(given.filter)),
+    Trio<Floats> got{unwritten(std::ssize(given.input)), unwritten(std::ssize(given.filter)),
                      unwritten(std::ssize(given.result))};
-    const float *image = given.image.data(), *filter = given.filter.data(),
-                *slope = given.result.data();
+    const float *image = given.input.data(), *filter = given.filter.data(),
+                *output_grad = given.result.data();
     const auto go = [&](Direction direction, const kernels::ContractionOperands& operands,
                         int64_t width) {
       spec.direction = direction;
@@ -88,26 +88,26 @@ class Convolutions : public ProductTest {
     };
     const int64_t out = spec.result.channels;
     if (spec.direction == Direction::kBothGrads) {
-      go(spec.direction, {{slope}, filter, got.image.data(), nullptr, {image}, got.filter.data()},
-         out);
+      go(spec.direction,
+         {{output_grad}, filter, got.input.data(), nullptr, {image}, got.filter.data()}, out);
     } else {
-      go(Direction::kInputGrad, {{slope}, filter, got.image.data()}, out);
-      go(Direction::kFilterGrad, {{slope}, image, got.filter.data()}, 0);
+      go(Direction::kInputGrad, {{output_grad}, filter, got.input.data()}, out);
+      go(Direction::kFilterGrad, {{output_grad}, image, got.filter.data()}, 0);
     }
-    go(Direction::kForward, {{image}, filter, got.result.data()}, spec.image.channels);
+    go(Direction::kForward, {{image}, filter, got.result.data()}, spec.input.channels);
     return got;
   }
 
   void check(ConvolutionSpec spec, const Trio<Floats>& given) {
-    SCOPED_TRACE(text("{}x{}x{}x{} to {} {} {} groups {}", spec.batch, spec.image.height,
-                      spec.image.width, spec.image.channels, spec.result.channels, spec.rows,
+    SCOPED_TRACE(text("{}x{}x{}x{} to {} {} {} groups {}", spec.batch, spec.input.height,
+                      spec.input.width, spec.input.channels, spec.result.channels, spec.rows,
                       spec.columns, spec.groups));
-    Trio<Doubles> want{Doubles(given.image.size()), Doubles(given.filter.size()),
+    Trio<Doubles> want{Doubles(given.input.size()), Doubles(given.filter.size()),
                        Doubles(given.result.size())};
     for_each_term(spec, [&](int64_t x, int64_t w, int64_t y) {
-      want.result[y] += double{given.image[x]} * given.filter[w];
-      want.image[x] += double{given.result[y]} * given.filter[w];
-      want.filter[w] += double{given.result[y]} * given.image[x];
+      want.result[y] += double{given.input[x]} * given.filter[w];
+      want.input[x] += double{given.result[y]} * given.filter[w];
+      want.filter[w] += double{given.result[y]} * given.input[x];
     });
     const double tolerance = spec.allows_winograd ? 2e-5 : 2e-6;
     for (const Direction direction : {Direction::kInputGrad, Direction::kBothGrads}) {
@@ -115,7 +115,7 @@ class Convolutions : public ProductTest {
       if (direction == Direction::kBothGrads && !kernels.sweeps_both_grads(spec)) continue;
       const Trio<Floats> got = run(spec, given);
       EXPECT_TRUE(agrees(got.result, want.result, tolerance)) << "forward";
-      EXPECT_TRUE(agrees(got.image, want.image, tolerance)) << "to the image";
+      EXPECT_TRUE(agrees(got.input, want.input, tolerance)) << "to the image";
       EXPECT_TRUE(agrees(got.filter, want.filter, tolerance)) << "to the filter";
     }
   }
@@ -197,7 +197,7 @@ TEST_P(Convolutions, WinogradRunsOnlyWhereAllowedAndKeepsItsErrorBound) {
   check(by_winograd(spec), given);
   const Trio<Floats> direct = run(spec, given), fast = run(by_winograd(spec), given);
   EXPECT_NE(direct.result, fast.result);
-  EXPECT_NE(direct.image, fast.image);
+  EXPECT_NE(direct.input, fast.input);
   EXPECT_NE(direct.filter, fast.filter);
 }
 
@@ -209,14 +209,14 @@ TEST_P(Convolutions, WinogradKeepsExactZerosAndSigns) {
     Trio<Floats> given = operands_for(spec);
     // Few zeros are computed again one by one, and many by the GEMM.
     const int64_t most = round < 4 ? 30 : 2, one_in = round < 8 ? 1 : 100 * round;
-    for (Floats* values : {&given.image, &given.filter, &given.result}) {
+    for (Floats* values : {&given.input, &given.filter, &given.result}) {
       for (float& value : *values) {
         const bool is_zero = values != &given.filter && between(1, one_in) != 1;
         value = is_zero ? 0 : static_cast<float>(between(-most, most));
       }
     }
     const Trio<Floats> direct = run(spec, given), fast = run(by_winograd(spec), given);
-    for (const auto part : {&Trio<Floats>::image, &Trio<Floats>::filter, &Trio<Floats>::result}) {
+    for (const auto part : {&Trio<Floats>::input, &Trio<Floats>::filter, &Trio<Floats>::result}) {
       for (size_t at = 0; at < (direct.*part).size(); ++at) {
         const float want = (direct.*part)[at], got = (fast.*part)[at];
         ASSERT_TRUE((got == 0) == (want == 0) &&
@@ -249,7 +249,7 @@ TEST_P(Convolutions, InfinitiesAndNaNsReachOnlyTheSumsThatHoldThem) {
                                       spec_of(2, {9, 9, 12}, 12, kSame, kSame, 12),
                                       spec_of(2, {9, 9, 12}, 12, kHalving, kHalving, 3)}) {
     for (const auto operand :
-         {&Trio<Floats>::image, &Trio<Floats>::filter, &Trio<Floats>::result}) {
+         {&Trio<Floats>::input, &Trio<Floats>::filter, &Trio<Floats>::result}) {
       // A direct filter gradient multiplies by padding, so only inner gradients are spoiled.
       const bool is_slope = operand == &Trio<Floats>::result;
       Trio<Floats> given = operands_for(spec);

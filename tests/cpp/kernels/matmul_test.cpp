@@ -1,4 +1,4 @@
-#include "kernels/product_fixture.h"
+#include "kernels/contraction_fixture.h"
 
 namespace markstep::test {
 namespace {

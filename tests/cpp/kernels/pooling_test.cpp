@@ -5,7 +5,7 @@ namespace {
 
 using Pools = KernelTest;
 
-// Calls `visit(image, pooled, place)` with the indices of each element under each window.
+// Calls `visit(image, pooled, index)` with the indices of each element under each window.
 template <class Visit>
 void for_each_tap(const kernels::PoolSpec& spec, Visit visit) {
   const int64_t channels = spec.image.channels;
@@ -15,9 +15,9 @@ void for_each_tap(const kernels::PoolSpec& spec, Visit visit) {
       const int64_t y = spec.rows.position(pixel / spec.pooled.width, tap / spec.columns.size);
       const int64_t x = spec.columns.position(pixel % spec.pooled.width, tap % spec.columns.size);
       if (y < 0 || y >= spec.image.height || x < 0 || x >= spec.image.width) continue;
-      const int64_t place = y * spec.image.width + x;
-      visit(at / spec.pooled.elements() * spec.image.elements() + place * channels + at % channels,
-            at, place);
+      const int64_t index = y * spec.image.width + x;
+      visit(at / spec.pooled.elements() * spec.image.elements() + index * channels + at % channels,
+            at, index);
     }
   }
 }
@@ -39,21 +39,21 @@ TEST_P(Pools, MaximaInBothDirectionsAtEveryChannelCount) {
     const Floats gradient = random_floats(count);
 
     Doubles maxima(count, -1e9), routed(image.size());
-    std::vector<int32_t> places(count), got_places(count, -1);
-    for_each_tap(spec, [&](int64_t from, int64_t to, int64_t place) {
+    std::vector<int32_t> indices(count), got_places(count, -1);
+    for_each_tap(spec, [&](int64_t from, int64_t to, int64_t index) {
       if (image[from] <= maxima[to]) return;
       maxima[to] = image[from];
-      places[to] = static_cast<int32_t>(place);
+      indices[to] = static_cast<int32_t>(index);
     });
-    for_each_tap(spec, [&](int64_t from, int64_t to, int64_t place) {
-      routed[from] += place == places[to] ? gradient[to] : 0;
+    for_each_tap(spec, [&](int64_t from, int64_t to, int64_t index) {
+      routed[from] += index == indices[to] ? gradient[to] : 0;
     });
 
     Floats pooled = unwritten(count), back = unwritten(std::ssize(image));
     kernels.max_pool(spec, image.data(), pooled.data(), got_places.data(), workers);
     ASSERT_TRUE(is_close(pooled, maxima));
-    ASSERT_EQ(got_places, places);
-    kernels.max_pool_grad(spec, gradient.data(), places.data(), back.data(), workers);
+    ASSERT_EQ(got_places, indices);
+    kernels.max_pool_grad(spec, gradient.data(), indices.data(), back.data(), workers);
     ASSERT_TRUE(is_close(back, routed));
   }
 }
@@ -62,9 +62,9 @@ TEST_P(Pools, AGradientReachesAPlaceOutsideItsWindow) {
   const Window window{2, 2};
   const kernels::PoolSpec spec{1, {8, 2, 1}, {4, 1, 1}, window, window};
   const Floats gradient{1, 2, 3, 4};
-  const std::vector<int32_t> places{15, 4, 0, 0};
+  const std::vector<int32_t> indices{15, 4, 0, 0};
   Floats image = unwritten(16);
-  kernels.max_pool_grad(spec, gradient.data(), places.data(), image.data(), workers);
+  kernels.max_pool_grad(spec, gradient.data(), indices.data(), image.data(), workers);
   EXPECT_EQ(image, (Floats{7, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}));
 }
 

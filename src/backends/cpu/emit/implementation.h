@@ -43,14 +43,6 @@ class LayoutRequest {
   }
 };
 
-// For an implementation whose inputs and results are all channels-last.
-struct OnImages {
-  static Layout arrange(const auto& /*op*/, LayoutRequest& node) {
-    for (size_t input = 0; input < node.input_count(); ++input) node.require_channels_last(input);
-    return Layout::channels_last(node.result_shape());
-  }
-};
-
 // A node whose layouts are settled.
 struct Site {
   const Plan& plan;
@@ -76,17 +68,13 @@ T* as(std::byte* address) {
   return reinterpret_cast<T*>(address);
 }
 
-inline kernels::ImageSize image_size(const Type& image) {
-  return {image.shape[2], image.shape[3], image.shape[1]};
-}
-
 inline kernels::Matrix matrix_size(const Type& x) {
   return {x.numel() / x.shape.back(), x.shape.back()};
 }
 
-// The widths of a contraction's result, first operand and third, seen as dense matrices. 0 for no
-// hook.
-struct HookWidths {
+// A contraction sees its result and operands as dense matrices. These are their widths, to which an
+// epilogue or a prologue must fit. A width of 0 means that none can be fused there.
+struct FusionWidths {
   int64_t epilogue = 0, prologue = 0, input_prologue = 0;
 
   int64_t before(size_t input) const {
@@ -97,11 +85,11 @@ struct HookWidths {
 struct Implementation {
   // Gives the layout of the first result.
   std::function<Layout(const Op&, LayoutRequest&)> arrange;
-  // A kernel, or a contraction (a matmul or a convolution) and the hooks that it takes. With both,
-  // the kernel runs the nodes for which `contraction` gives null.
+  // A kernel, or a contraction (a matmul or a convolution) and what can be fused with it. With
+  // both, the kernel runs the nodes for which `contraction` gives null.
   std::function<Kernel(const Op&, const Site&)> kernel = {};
   std::function<std::unique_ptr<kernels::Contraction>(const Op&, const Site&)> contraction = {};
-  std::function<HookWidths(const Op&, const Site&)> hooks = {};
+  std::function<FusionWidths(const Op&, const Site&)> fusion_widths = {};
   // The multiply-adds of a direct sum, for the kernel table.
   std::function<int64_t(const Op&, const Site&)> multiplications = {};
   // For each result in turn, the input whose memory it may take over.
@@ -128,7 +116,9 @@ class Implementations {
       entry.contraction = [](const Op& op, const Site& site) {
         return How::contraction(*op.as<T>(), site);
       };
-      entry.hooks = [](const Op& op, const Site& site) { return How::hooks(*op.as<T>(), site); };
+      entry.fusion_widths = [](const Op& op, const Site& site) {
+        return How::fusion_widths(*op.as<T>(), site);
+      };
     }
     if constexpr (requires(const T& op, const Site& site) { How::kernel(op, site); }) {
       entry.kernel = [](const Op& op, const Site& site) { return How::kernel(*op.as<T>(), site); };

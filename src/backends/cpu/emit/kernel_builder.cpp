@@ -26,26 +26,26 @@ struct Prologue {
 // Its operands are the product's inputs and results, then the epilogue's, then the prologues'.
 struct FusedContraction {
   std::shared_ptr<const kernels::Contraction> contraction;
-  bool has_image;  // A third input, and a second result.
+  bool has_both_grads;  // A third input, and a second result.
   std::shared_ptr<const kernels::Loop> epilogue = {};
   Prologue prologue = {}, input_prologue = {};
 
   void operator()(Addresses at, ThreadPool& workers) const {
     const Scratch::Frame frame(workers.scratch());
     auto* partials = workers.scratch().take<double>(epilogue ? epilogue->partial_count() : 0);
-    const Addresses after_operands = at + (has_image ? 5 : 3);
+    const Addresses after_operands = at + (has_both_grads ? 5 : 3);
     const auto after = [&](int64_t block, Scratch& scratch) {
       epilogue->run_block(after_operands, partials, block, scratch);
     };
-    const auto before = prologue.bound_to(at), before_image = input_prologue.bound_to(at);
+    const auto before = prologue.bound_to(at), before_input = input_prologue.bound_to(at);
     kernels::ContractionOperands operands{
-        {as<float>(at[0])}, as<float>(at[1]), as<float>(at[has_image ? 3 : 2])};
-    if (has_image) {
-      operands.image = {as<float>(at[2])};
+        {as<float>(at[0])}, as<float>(at[1]), as<float>(at[has_both_grads ? 3 : 2])};
+    if (has_both_grads) {
+      operands.input = {as<float>(at[2])};
       operands.filter_grad = as<float>(at[4]);
     }
     if (prologue.loop) operands.a.prologue = before;
-    if (input_prologue.loop) operands.image.prologue = before_image;
+    if (input_prologue.loop) operands.input.prologue = before_input;
     if (epilogue) operands.epilogue = after;
     contraction->run(operands, workers);
     if (epilogue) epilogue->finish(after_operands, partials, workers.scratch());
@@ -57,7 +57,7 @@ EmittedKernel emit_contraction(const FusedKernel& kernel, const Site& site,
                                std::vector<ValueId> operands) {
   const Plan& plan = site.plan;
   const Op& op = plan.graph.op(site.node);
-  const HookWidths widths = Implementations::of(op).hooks(op, site);
+  const FusionWidths widths = Implementations::of(op).fusion_widths(op, site);
   FusedContraction fused{std::move(contraction), site.input_count() == 3};
   if (!kernel.loop.empty()) {
     std::vector<FusedKernel::Overwrite> overwrites = kernel.overwrites;

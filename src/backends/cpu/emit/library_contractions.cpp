@@ -129,8 +129,8 @@ void compute(const MatmulSpec& spec, const kernels::ContractionOperands& operand
 
 void compute(const ConvolutionSpec& spec, const kernels::ContractionOperands& operands,
              ThreadPool& workers) {
-  const Dims input{spec.batch, spec.image.channels, spec.image.height, spec.image.width};
-  const Dims filter{spec.result.channels, spec.image.channels / spec.groups, spec.rows.size,
+  const Dims input{spec.batch, spec.input.channels, spec.input.height, spec.input.width};
+  const Dims filter{spec.result.channels, spec.input.channels / spec.groups, spec.rows.size,
                     spec.columns.size};
   const ConvolutionParams how{{spec.rows, spec.columns}, spec.groups};
   const AtenThreads threads(spec.threads, workers);

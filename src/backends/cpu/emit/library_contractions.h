@@ -1,5 +1,5 @@
 // ATen's matmuls and convolutions, which are MKL's and oneDNN's. They run the dtypes that our
-// kernels lack, and the float32 shapes on which they are faster. They take no hooks.
+// kernels lack, and the float32 shapes on which they are faster. Nothing fuses with them.
 #pragma once
 
 #include <memory>

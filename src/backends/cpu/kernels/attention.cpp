@@ -234,10 +234,10 @@ void backward_of_head(const AttentionSpec& spec, const AttentionInputs& in,
         block.drop(row, weights);
       }
       const int64_t whole = round_up(width, kLanes);
-      multiply_paired({block.scores, block.stride, seen, count, result_grads, padded},
-                      {value_grads, whole, true}, padded);
-      multiply_paired({gradients, block.stride, seen, count, queries, padded},
-                      {key_grads, whole, true}, padded);
+      multiply_transposed({block.scores, block.stride, seen, count, result_grads, padded},
+                          {value_grads, whole, true}, padded);
+      multiply_transposed({gradients, block.stride, seen, count, queries, padded},
+                          {key_grads, whole, true}, padded);
       keys.multiply(gradients, {block.score_rows, grad_rows, count, {}}, seen,
                     grads.query + start * width, 0, width);
     }

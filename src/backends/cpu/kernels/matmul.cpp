@@ -9,8 +9,9 @@ namespace markstep::kernels {
 namespace {
 
 constexpr int64_t kBlockRows = 96;
-// A B beyond L2 should not be written out packed for the sake of a few blocks. So these rows are
-// one block, whose tasks each pack their own columns.
+// When the weights do not fit in L2, packing them all for a few blocks of rows costs more than it
+// saves. Up to this many rows then form one block. Threads split its columns, so that each packs
+// only its own part of the weights.
 constexpr int64_t kMostRowsOfOneBlock = 512, kLeastUncachedElements = int64_t{256} << 10;
 
 StridedMatrix b_of(const MatmulSpec& spec, const float* b, int64_t batch) {
@@ -22,8 +23,8 @@ class RowMatmul final : public RowGemm {
   explicit RowMatmul(const MatmulSpec& spec) : spec_(spec), segment_{0, 0, spec.depth} {
     // Each matrix of a batch has its own B, which is packed once if the matrix is one block.
     const int64_t least = spec.batch > 1 ? 4 * kBlockRows : kBlockRows;
-    const int64_t for_a_task = kLeastTaskProducts / (spec.columns * spec.depth);
-    // Few columns cannot be cut among many threads, so the rows must be.
+    const int64_t for_a_task = kLeastTaskMultiplies / (spec.columns * spec.depth);
+    // A few columns cannot be split among many threads, so the rows are split instead.
     const int64_t for_all_threads = spec.batch * spec.rows *
                                     ceil_div(spec.columns, panel_width(spec.columns)) /
                                     (2 * spec.threads);
@@ -91,7 +92,7 @@ class DeepMatmul final : public SplitKGemm {
 
 std::unique_ptr<Contraction> make_matmul(const MatmulSpec& spec) {
   if (auto skinny = make_skinny_gemm_if_faster(spec)) return skinny;
-  if (spec.takes_hooks()) return std::make_unique<RowMatmul>(spec);
+  if (spec.can_fuse()) return std::make_unique<RowMatmul>(spec);
   return std::make_unique<DeepMatmul>(spec);
 }
 

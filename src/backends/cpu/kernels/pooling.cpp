@@ -54,21 +54,21 @@ void for_each_line(const PoolSpec& spec, ThreadPool& workers, Body body) {
                  [&](int64_t first, int64_t last) { for_each_window(spec, first, last, body); });
 }
 
-void max_pool(const PoolSpec& spec, const float* image, float* pooled, int32_t* places,
+void max_pool(const PoolSpec& spec, const float* image, float* pooled, int32_t* indices,
               ThreadPool& workers) {
   const int64_t channels = spec.image.channels;
   for_each_line(spec, workers, [=](int64_t from, int64_t to, int64_t corner, auto visit) MS_INLINE {
     const auto pool = [&](int64_t at, int64_t lanes) MS_INLINE {
       Vec best = splat(-std::numeric_limits<float>::infinity());
-      IntVec place = IntVec{} + static_cast<int32_t>(corner);
+      IntVec index = IntVec{} + static_cast<int32_t>(corner);
       visit([&](int64_t pixel) MS_INLINE {
         const Vec value = load(image + from + pixel * channels + at, lanes);
         const IntVec wins = (value > best) | (value != value);  // NOLINT(*-redundant-expression)
         best = wins ? value : best;
-        place = wins ? IntVec{} + static_cast<int32_t>(pixel) : place;
+        index = wins ? IntVec{} + static_cast<int32_t>(pixel) : index;
       });
       store(pooled + to + at, best, lanes);
-      store(reinterpret_cast<float*>(places + to + at), std::bit_cast<Vec>(place), lanes);
+      store(reinterpret_cast<float*>(indices + to + at), std::bit_cast<Vec>(index), lanes);
     };
     if (channels < kLanes) return pool(0, channels);
     // The last vector overlaps the one before, which is cheaper than a partial one.
@@ -76,11 +76,11 @@ void max_pool(const PoolSpec& spec, const float* image, float* pooled, int32_t* 
   });
 }
 
-// Zeroes some lines of one image, and adds to them from the pooled lines in `from`. Returns how
-// many gradients had their place there.
+// Zeroes some lines of one image, and adds to them the gradients of the pooled lines in `from`.
+// Returns how many gradients had their index in those lines.
 int64_t scatter_to_lines(const PoolSpec& spec, int64_t sample, std::pair<int64_t, int64_t> lines,
                          std::pair<int64_t, int64_t> from, const float* pooled,
-                         const int32_t* places, float* image) {
+                         const int32_t* indices, float* image) {
   const int64_t channels = spec.image.channels, line = spec.pooled.width * channels;
   const auto first = static_cast<uint32_t>(lines.first * spec.image.width);
   const auto count = static_cast<uint32_t>(lines.second * spec.image.width) - first;
@@ -90,9 +90,9 @@ int64_t scatter_to_lines(const PoolSpec& spec, int64_t sample, std::pair<int64_t
   int64_t placed = 0;
   for (int64_t at = start + from.first * line; at < start + from.second * line; at += channels) {
     for (int64_t channel = 0; channel < channels; ++channel) {
-      const uint32_t place = static_cast<uint32_t>(places[at + channel]) - first;
-      if (place >= count) continue;
-      to[place * channels + channel] += pooled[at + channel];
+      const uint32_t index = static_cast<uint32_t>(indices[at + channel]) - first;
+      if (index >= count) continue;
+      to[index * channels + channel] += pooled[at + channel];
       ++placed;
     }
   }
@@ -100,7 +100,7 @@ int64_t scatter_to_lines(const PoolSpec& spec, int64_t sample, std::pair<int64_t
 }
 
 // A task takes a band of an image, and looks at the windows that reach it.
-void max_pool_grad(const PoolSpec& spec, const float* pooled, const int32_t* places, float* image,
+void max_pool_grad(const PoolSpec& spec, const float* pooled, const int32_t* indices, float* image,
                    ThreadPool& workers) {
   const auto scatter = [&](int64_t bands) {
     const Sizes lines = even_edges(spec.image.height, bands, spec.rows.stride);
@@ -120,12 +120,13 @@ void max_pool_grad(const PoolSpec& spec, const float* pooled, const int32_t* pla
                                               : std::pair(stops_before(top - spec.rows.span() + 1),
                                                           stops_before(bottom));
             placed +=
-                scatter_to_lines(spec, task / bands, {top, bottom}, from, pooled, places, image);
+                scatter_to_lines(spec, task / bands, {top, bottom}, from, pooled, indices, image);
           }
         });
     return bands == 1 || placed == spec.batch * spec.pooled.elements();
   };
-  // A caller may name places outside their windows.
+  // A caller may pass indices that lie outside their windows. Only a pass over whole images finds
+  // those.
   if (!scatter(ceil_div(4 * workers.count() - 3, spec.batch))) scatter(1);
 }
 

@@ -53,7 +53,8 @@ class Timeline {
       }
       return;
     }
-    const int64_t tasks = tasks_for(starts_.back() * weights, kLeastTaskProducts, workers.count());
+    const int64_t tasks =
+        tasks_for(starts_.back() * weights, kLeastTaskMultiplies, workers.count());
     const Sizes sequences = even_edges(
         spec_.batch, std::min(tasks, std::max<int64_t>(spec_.batch / kTileRows, workers.count())));
     workers.run(std::ssize(sequences) - 1, [&](int64_t task, Scratch& scratch) {

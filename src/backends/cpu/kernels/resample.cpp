@@ -6,7 +6,7 @@
 namespace markstep::kernels {
 namespace {
 
-// Sums runs of `length` floats, the run of each source being that many lengths on.
+// Adds up weighted runs of `length` floats. The run of source i starts at i * `length`.
 MS_INLINE inline void blend(const std::vector<Term>& terms, const float* from, int64_t length,
                             float* to) {
   if (terms.empty()) std::fill_n(to, length, 0.0F);

@@ -151,7 +151,8 @@ MS_INLINE inline uint32_t lane_bits(IntVec mask) {
 #endif
 }
 
-// Keeps a walking pointer in one register, where the compiler would work out and spill every stop.
+// Hides a pointer's value from the compiler, so that it stays in one register. Otherwise the
+// compiler would precompute each of its values in an unrolled loop, and spill them.
 template <class T>
 MS_INLINE inline T* opaque(T* pointer) {
   asm("" : "+r"(pointer));
@@ -194,7 +195,8 @@ class FiniteCheck {
 
 inline constexpr int64_t kLineFloats = kAlignment / sizeof(float);
 
-// A stride of at least `length` floats that spreads what it separates over all cache sets.
+// A stride of at least `length` floats that is an odd number of cache lines. Rows at that stride
+// use all the cache's sets, and so do not evict each other.
 inline int64_t odd_lines(int64_t length) {
   return (ceil_div(length, kLineFloats) | 1) * kLineFloats;
 }

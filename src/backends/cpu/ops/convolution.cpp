@@ -97,7 +97,7 @@ struct Convolving {
            (filter(site).numel() / filter(site).shape[0]);
   }
 
-  static HookWidths hooks(const auto& op, const Site& site) {
+  static FusionWidths fusion_widths(const auto& op, const Site& site) {
     if (kToFilter || !has_convolution_kernel(site.result()) ||
         library_is_faster(spec(op.how, site)))
       return {};

@@ -39,10 +39,9 @@ struct Multiplying : AnyMatmul {
             site.threads};
   }
 
-  static HookWidths hooks(const Matmul& /*op*/, const Site& site) {
+  static FusionWidths fusion_widths(const Matmul& /*op*/, const Site& site) {
     const kernels::MatmulSpec own = spec(site);
-    if (site.result().dtype != DType::kF32 || !own.takes_hooks() || library_is_faster(own))
-      return {};
+    if (site.result().dtype != DType::kF32 || !own.can_fuse() || library_is_faster(own)) return {};
     const Dims& a = site.type(0).shape;
     return {own.columns, same_strides(a, site.strides(0), row_major_strides(a)) ? own.depth : 0};
   }

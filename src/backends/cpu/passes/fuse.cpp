@@ -25,7 +25,7 @@ class Fuser {
   std::vector<FusedKernel> run() {
     for (const NodeId node : computed_) join_producers(node);
     std::for_each(computed_.rbegin(), computed_.rend(), [&](NodeId node) { join_reader(node); });
-    for (const NodeId node : computed_) find_hooks(node);
+    for (const NodeId node : computed_) find_fusion_widths(node);
     for (ValueId value = 0; value < graph_.value_count(); ++value) join_siblings(value);
     for (const NodeId node : computed_) find_outer_sums(node);
     for (const NodeId node : computed_) take_epilogue(node);
@@ -39,8 +39,8 @@ class Fuser {
     int stage = 0, size = 1;
     Cuts cuts = {};
     bool is_loop = false;
-    bool stays_apart = false;  // From its siblings, since it belongs with its reader.
-    // The outermost cut at which one of its reductions sums an axis outside one that it keeps.
+    bool stays_apart = false;  // It is not merged with loops that read the same values, since it
+                               // belongs with its own reader.
     int64_t outer_sum_cut = 0;
     NodeId core = kNoNode;
     int joined = -1;  // The group that it became part of.
@@ -49,8 +49,9 @@ class Fuser {
   struct NodeState {
     int group = -1;
     Cuts cuts;
-    HookWidths hooks;
-    // Whether all that it visits in order is recalled, or computed by such nodes.
+    FusionWidths fusion_widths;
+    // Whether it only recomputes: each full-size input is rematerialised, or comes from such a
+    // node.
     bool is_redone = false;
   };
   // A read of a root. `is_aligned` if the reader is a loop that visits all of it in order.
@@ -86,10 +87,10 @@ class Fuser {
   bool is_side_result(ValueId value) const {
     const NodeId node = graph_.producer(value);
     return value != graph_.result(node) && !is_loop_node(graph_, node) &&
-           Implementations::of(graph_.op(node)).hooks;
+           Implementations::of(graph_.op(node)).fusion_widths;
   }
 
-  // As early as it can run.
+  // Puts the node in the earliest stage in which it can run.
   void join_producers(NodeId node) {
     Group group{.is_loop = is_loop_node(graph_, node)};
     std::optional<Iteration> iteration;
@@ -109,7 +110,8 @@ class Fuser {
       if (plan_.is_source(root)) continue;
       const bool can_join = is_aligned && !is_rematerialized && is_elementwise_loop(producer);
       if (can_join) joinable.push_back(producer);
-      // A product's second result leaves it room to wait a stage for its epilogue.
+      // A reader of a contraction's second result waits an extra stage, so that the contraction can
+      // still move into its epilogue's stage.
       const int wait = can_join ? 0 : is_side_result(root) ? 2 : 1;
       group.stage = std::max(group.stage, group_of(producer).stage + wait);
     }
@@ -153,7 +155,8 @@ class Fuser {
     return is_fit ? first : nullptr;
   }
 
-  // A node that its reader had to wait for, such as a mask, is better computed there than stored.
+  // Moves a node into the loop that first reads it. A value such as a mask is cheaper to compute
+  // there than to store.
   void join_reader(NodeId node) {
     if (!is_elementwise_loop(node)) return;
     Group* reader = first_reader(graph_.result(node));
@@ -172,18 +175,18 @@ class Fuser {
     if (reader->cuts.add(nodes_[node].cuts)) move(node, *reader);
   }
 
-  void find_hooks(NodeId node) {
+  void find_fusion_widths(NodeId node) {
     if (group_of(node).is_loop) return;
     const Op& op = graph_.op(node);
     const Implementation& implementation = Implementations::of(op);
-    if (!implementation.hooks) return;
-    nodes_[node].hooks = implementation.hooks(op, {plan_, node});
+    if (!implementation.fusion_widths) return;
+    nodes_[node].fusion_widths = implementation.fusion_widths(op, {plan_, node});
     for (size_t input = 0; input < graph_.inputs(node).size(); ++input) {
       if (Group* loop = sole_feeder(node, input)) loop->stays_apart = true;
     }
   }
 
-  // The loop that computes this input for this product alone, if a prologue could.
+  // The loop that computes this input for this contraction alone, if it could be its prologue.
   Group* sole_feeder(NodeId node, size_t input) {
     const ValueId operand = graph_.inputs(node)[input], root = plan_.root(operand);
     if (plan_.is_source(root) || uses_[root].size() != 1 ||
@@ -191,8 +194,9 @@ class Fuser {
       return nullptr;
     }
     Group& loop = group_of(graph_.producer(root));
-    return loop.is_loop && fits_width(loop.cuts, nodes_[node].hooks.before(input)) ? &loop
-                                                                                   : nullptr;
+    return loop.is_loop && fits_width(loop.cuts, nodes_[node].fusion_widths.before(input))
+               ? &loop
+               : nullptr;
   }
 
   // Loops of one stage that read the same value read it once.
@@ -218,15 +222,15 @@ class Fuser {
   }
 
   void take_epilogue(NodeId node) {
-    if (nodes_[node].hooks.epilogue == 0) return;
+    if (nodes_[node].fusion_widths.epilogue == 0) return;
     Group* reader = first_reader(graph_.result(node));
     if (reader == nullptr || reader->core != kNoNode ||
-        !fits_width(reader->cuts, nodes_[node].hooks.epilogue)) {
+        !fits_width(reader->cuts, nodes_[node].fusion_widths.epilogue)) {
       return;
     }
-    // A product's blocks are runs of rows. If a sum kept those rows apart, each block would need
-    // as many partial totals as it has elements.
-    if (reader->outer_sum_cut > nodes_[node].hooks.epilogue) return;
+    // A contraction's blocks are runs of rows. If a sum kept those rows apart, each block would
+    // need as many partial totals as it has elements.
+    if (reader->outer_sum_cut > nodes_[node].fusion_widths.epilogue) return;
     for (const ValueId result : graph_.results(node)) {
       const auto is_later = [&](const Use& use) {
         return group_of(use.reader).stage > reader->stage;
@@ -255,10 +259,11 @@ class Fuser {
     return kernels;
   }
 
-  // A loop whose only result is a product's operand runs inside that product.
+  // A loop whose only result is a contraction's operand becomes that contraction's prologue.
   void take_prologue(std::vector<FusedKernel>& kernels, NodeId node, size_t input,
                      const std::vector<bool>& is_output) {
-    Group* loop = nodes_[node].hooks.before(input) == 0 ? nullptr : sole_feeder(node, input);
+    Group* loop =
+        nodes_[node].fusion_widths.before(input) == 0 ? nullptr : sole_feeder(node, input);
     if (loop == nullptr) return;
     if (kernels[loop->kernel].core) return;
     std::vector<NodeId>& nodes = kernels[loop->kernel].loop;

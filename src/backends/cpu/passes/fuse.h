@@ -1,9 +1,9 @@
 // Groups nodes into kernels, so that values pass between them in the cache and not through memory.
 //
-// Each node gets a stage: that of its inputs where it can run in their loop, else one more. Only
-// nodes of one stage share a kernel, so kernels cannot wait for each other. A kernel is a loop, or
-// a single other node; a product may take the loop after it as its epilogue, and those before as
-// its prologues.
+// Each node gets a stage. It shares its inputs' stage if it can run in their loop, and otherwise
+// takes the next. Only nodes of one stage share a kernel, so no two kernels can wait for each
+// other. A kernel is a loop, or a core: one node that has a kernel of its own. A matmul or a
+// convolution may take the loop after it as its epilogue, and the loops before it as its prologues.
 #pragma once
 
 #include "passes/plan.h"

@@ -40,7 +40,8 @@ std::vector<ValueId> read_in_order(const Plan& plan, const FusedKernel& kernel) 
   return reads;
 }
 
-// A matmul or convolution that only its epilogue reads needs no memory of its own.
+// A matmul's or convolution's result that only its epilogue reads needs no memory of its own. It
+// passes through the memory of one of the epilogue's results.
 void stage_core_result(const Plan& plan, FusedKernel& kernel, ValueId result) {
   const auto host = std::ranges::find_if(kernel.writes, [&](ValueId value) {
     return plan.graph.op_of(value).is(kElementwise) &&

@@ -46,7 +46,8 @@ class LayoutChooser final : LayoutRequest {
   void require(size_t input, Layout layout) override {
     const Type wanted{type(input).dtype, type(input).shape, layout};
     if (same_strides(wanted.shape, strides(input), wanted.strides())) return;
-    // An image is wanted in the same layout forward and backward.
+    // The backward pass wants a convolution's input in the same layout again, so the copy is
+    // reused.
     const auto found = copies_.find(inputs_[input]);
     if (found != copies_.end() && rewriter_.graph().type(found->second) == wanted) {
       inputs_[input] = found->second;
@@ -60,7 +61,8 @@ class LayoutChooser final : LayoutRequest {
     if (type(input).shape.back() != 1 && strides(input).back() != 1) require(input, {});
   }
 
-  // Row-major is what a value has for want of a reason, so any other layout wins over it.
+  // A value is row-major when nothing has asked for another layout, so any other layout wins over
+  // it.
   Layout follow_inputs(const Dims& shape) const override {
     for (size_t input = 0; input < inputs_.size() && follows_; ++input) {
       const Dims &own = type(input).shape, &steps = strides(input);
@@ -117,7 +119,8 @@ class LayoutChooser final : LayoutRequest {
     return copy;
   }
 
-  // An output is all of a computed value that no other output is, or else a copy.
+  // Each output needs a buffer of its own. So it is copied unless it is the whole of a computed
+  // value that no other output uses.
   ValueId own_buffer(ValueId value, std::vector<bool>& taken) {
     Graph& graph = rewriter_.graph();
     const Access access = accesses_[value];

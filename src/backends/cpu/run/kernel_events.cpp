@@ -9,13 +9,13 @@
 namespace markstep::cpu {
 namespace {
 
-// Those that its nodes were recorded in, besides the one that it goes by.
+// The scopes in which the kernel's nodes were recorded, other than the one that names it.
 std::string other_scopes(const Plan& plan, std::span<const FusedKernel> kernels, const Job& job,
                          std::string_view own) {
   std::vector<std::string_view> scopes;
   for (const FusedKernel& kernel : kernels) {
     kernel.for_each_node([&](NodeId node) {
-      const PlacePtr place = job.locations.of(plan.graph.origin(node));
+      const SourceLocationPtr place = job.locations.of(plan.graph.origin(node));
       if (place && place->scope != own && !place->scope.empty() &&
           std::ranges::count(scopes, place->scope) == 0) {
         scopes.push_back(place->scope);

@@ -22,7 +22,7 @@ std::string shape_of(const Graph& graph, ValueId value) {
   return to_string(graph.type(value).shape);
 }
 
-// A long loop goes by its last nodes.
+// A long loop is named after its last nodes.
 std::string loop_name(const Graph& graph, std::span<const NodeId> nodes) {
   constexpr size_t kMostNames = 4;
   std::vector<std::string> names;

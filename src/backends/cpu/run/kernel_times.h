@@ -11,21 +11,22 @@ namespace markstep::cpu {
 
 struct KernelCost {
   std::string name;
-  // Twice the multiplications of a product's direct sums, so Winograd's rate can pass the peak.
+  // Twice the multiplications of a direct matmul or convolution. Winograd needs fewer, so its rate
+  // can exceed the machine's peak.
   double flops = 0;
-  // Of all that it reads and writes, once each.
+  // The size of all that it reads and writes, each value counted once.
   double bytes = 0;
   double seconds = 0;
   int64_t calls = 0;
 };
 
-// Of one call, with no time.
+// These describe one call, and measure no time.
 int64_t bytes_of(const Plan& plan, const FusedKernel& kernel);
 int64_t multiplications_of(const Plan& plan, const FusedKernel& kernel);
 KernelCost cost_of(const Plan& plan, const FusedKernel& kernel);
 KernelCost cost_of(const Plan& plan, std::span<const FusedKernel> sweep);
 
-// Adds a call, as long as its own life, to the totals.
+// Adds one call to the totals, timed from its construction to its destruction.
 class KernelTimer {
  public:
   explicit KernelTimer(const KernelCost& cost) : cost_(cost) {}

@@ -5,8 +5,8 @@
 
 namespace markstep::pjrt {
 
-// Where Python's packages are. It is told beforehand, because a device may start on a thread that
-// cannot call Python.
+// Python says beforehand where its packages are, because a device may start on a thread that cannot
+// call Python.
 void set_package_folders(std::vector<std::string> folders);
 
 // Whether devices run on a plugin, and not on the native back end.

@@ -34,7 +34,7 @@ void DiskCache::store(const std::string& key, const std::string& contents) const
   std::error_code error;
   std::filesystem::create_directories(folder_, error);
   MS_REQUIRE(!error, "cannot make {}: {}", folder_.string(), error.message());
-  // Not by process number, which hosts that share a folder may have in common.
+  // The name is random, since processes on hosts that share a folder may have the same process id.
   std::random_device random;
   const std::filesystem::path draft = folder_ / text("{}.{:x}{:x}.tmp", key, random(), random());
   std::ofstream file(draft, std::ios::binary);

@@ -1,5 +1,5 @@
-// Matrix products and convolutions in f32. Images are dense and channels-last, so an image is a
-// matrix with a row for each pixel.
+// Matmuls and convolutions in float32, which together are called contractions. A convolution's
+// tensors are dense and channels-last, so each is a matrix with a row for each pixel.
 #pragma once
 
 #include <algorithm>
@@ -31,16 +31,17 @@ struct Rows {
   }
 };
 
-// Prologues and the epilogue are its hooks: elementwise work on an operand or on the result while
-// that is in the cache.
+// A prologue computes part of an operand just before it is multiplied. The epilogue works on each
+// block of the result while that block is still in the cache.
 struct ContractionOperands {
   Rows a;
   const float* b;
   float* result;
-  // Told of each block of the result once it is complete, row by row of the grid.
+  // It is called for each block of the result once that block is complete. Blocks are numbered row
+  // by row.
   c10::function_ref<void(int64_t block, Scratch& scratch)> epilogue = nullptr;
   // For `Direction::kBothGrads`.
-  Rows image = {};
+  Rows input = {};
   float* filter_grad = nullptr;
 };
 
@@ -48,7 +49,7 @@ class Contraction {
  public:
   virtual ~Contraction() = default;
 
-  // The result's blocks, for a product that takes hooks.
+  // The blocks in which the result is computed. A contraction that takes no epilogue has none.
   virtual Blocks blocks() const { return {}; }
   // How many threads the multiplying can keep busy.
   virtual int64_t task_count() const { return blocks().count(); }
@@ -61,13 +62,14 @@ struct MatmulSpec {
   std::array<int64_t, 3> a_strides, b_strides;  // Batch, row, column.
   int threads;
 
-  bool takes_hooks() const { return a_strides[2] == 1 || depth == 1; }
+  bool can_fuse() const { return a_strides[2] == 1 || depth == 1; }
 };
 
 enum class Direction : uint8_t {
-  kForward,     // (image, filter) -> result
-  kInputGrad,   // (result's gradient, filter) -> image's gradient
-  kFilterGrad,  // (result's gradient, image) -> filter's gradient, channels-last; takes no hooks
+  kForward,     // (input, filter) -> result
+  kInputGrad,   // (result's gradient, filter) -> input's gradient
+  kFilterGrad,  // (result's gradient, input) -> filter's gradient, channels-last; nothing fuses
+                // with it
   kBothGrads,   // `kInputGrad`, and in the same sweep the filter's gradient
 };
 
@@ -81,19 +83,19 @@ struct ImageSize {
 struct ConvolutionSpec {
   Direction direction;
   int64_t batch;
-  ImageSize image, result;
+  ImageSize input, result;
   Window rows, columns;
   int64_t groups;
-  std::array<int64_t, 4> filter_strides;  // Of [result channel, image channel, row, column].
+  std::array<int64_t, 4> filter_strides;  // Of [result channel, input channel, row, column].
   int threads;
   bool allows_winograd = true;
 
   int64_t taps() const { return rows.size * columns.size; }
   bool is_pointwise() const { return groups == 1 && rows == Window{} && columns == Window{}; }
-  // Whether each vector of the result's channels comes from the same vector of the image's.
+  // Whether each group fits in one SIMD vector, as in a depthwise convolution.
   bool has_narrow_groups(int lanes) const {
-    return groups > 1 && image.channels == result.channels &&
-           lanes % (image.channels / groups) == 0;
+    return groups > 1 && input.channels == result.channels &&
+           lanes % (input.channels / groups) == 0;
   }
 };
 

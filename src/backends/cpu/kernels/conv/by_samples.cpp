@@ -1,5 +1,5 @@
-// Convolutions with too few channels to fill vectors. A task transposes a few whole samples, so
-// that each lane holds one, and every lane then works whatever the channels are.
+// Convolutions with too few channels to fill a SIMD vector. A task transposes a few whole samples
+// so that each lane holds one sample, which keeps every lane busy at any channel count.
 #include "backends/cpu/kernels/conv/methods.h"
 #include "backends/cpu/kernels/conv/taps.h"
 #include "backends/cpu/kernels/gemm/partial_sums.h"
@@ -9,50 +9,51 @@ namespace {
 
 // A task's transposed images stay in L2.
 constexpr int64_t kMostHeldElements = int64_t{12} << 10;
-// In the time of one multiply-add of vectors.
+// The unit of these costs is the time of one vector multiply-add.
 constexpr double kTransposeCost = 6, kTileCost = 10, kPartialStoreCost = 30, kWindowCopyCost = 100,
                  kVectorCopyCost = 12;
 constexpr double kMargin = 0.85;
 
-// Forward and to the image, by the GEMM micro-kernel: the filter is A, and the image is the panel.
+// The forward pass and the input gradient, by the GEMM micro-kernel. The filter is its A, and the
+// image is its panel.
 class ConvolutionParams final : public Contraction {
  public:
   static constexpr int64_t kSamples = int64_t{2} * kLanes;
 
   explicit ConvolutionParams(const ConvolutionSpec& spec)
-      : flow_(spec),
-        taps_(flow_, flow_.written.pixels()),
-        depth_(spec.taps() * flow_.read.channels) {
-    for (int64_t channel = 0; channel < flow_.written.channels; ++channel) {
+      : conv_(spec),
+        taps_(conv_, conv_.written.pixels()),
+        depth_(spec.taps() * conv_.read.channels) {
+    for (int64_t channel = 0; channel < conv_.written.channels; ++channel) {
       filter_rows_.push_back(channel * depth_);
       result_rows_.push_back(channel * kSamples);
     }
   }
 
   Blocks blocks() const override {
-    const int64_t pixels = flow_.written.pixels();
-    return {edges(flow_.batch * pixels, kSamples * pixels), {0, flow_.written.channels}};
+    const int64_t pixels = conv_.written.pixels();
+    return {edges(conv_.batch * pixels, kSamples * pixels), {0, conv_.written.channels}};
   }
 
   void run(const ContractionOperands& operands, ThreadPool& workers) const override {
     const Scratch::Frame frame(workers.scratch());
-    const int64_t in = flow_.read.channels, out = flow_.written.channels,
-                  pixels = flow_.read.pixels();
+    const int64_t in = conv_.read.channels, out = conv_.written.channels,
+                  pixels = conv_.read.pixels();
     auto* filter = workers.scratch().take<float>(out * depth_);
-    for (int64_t tap = 0; tap < flow_.taps(); ++tap) {
-      const StridedMatrix weights = flow_.weights(operands.b, 0, tap);
+    for (int64_t tap = 0; tap < conv_.taps(); ++tap) {
+      const StridedMatrix weights = conv_.weights(operands.b, 0, tap);
       copy_rows({weights.data, weights.column_stride, weights.row_stride}, out, in,
                 filter + tap * in, depth_);
     }
-    workers.run(ceil_div(flow_.batch, kSamples), [&](int64_t block, Scratch& scratch) {
-      const int64_t first = block * kSamples, count = std::min(kSamples, flow_.batch - first);
-      const int64_t size = flow_.read.elements();
+    workers.run(ceil_div(conv_.batch, kSamples), [&](int64_t block, Scratch& scratch) {
+      const int64_t first = block * kSamples, count = std::min(kSamples, conv_.batch - first);
+      const int64_t size = conv_.read.elements();
       const float* images = operands.a.fetch(first * pixels, (first + count) * pixels, in, scratch);
       auto* turned = scratch.take<float>(size * kSamples);
       if (count < kSamples) std::fill_n(turned, size * kSamples, 0.0F);
       copy_rows({images + first * size, 1, size}, size, count, turned, kSamples);
-      for (int64_t line = 0; line < flow_.written.height; ++line) {
-        run_line(line, filter, turned, count, operands.result + first * flow_.written.elements(),
+      for (int64_t line = 0; line < conv_.written.height; ++line) {
+        run_line(line, filter, turned, count, operands.result + first * conv_.written.elements(),
                  scratch);
       }
       if (operands.epilogue) operands.epilogue(block, scratch);
@@ -63,7 +64,7 @@ class ConvolutionParams final : public Contraction {
   void run_line(int64_t line, const float* filter, const float* turned, int64_t samples,
                 float* result, Scratch& scratch) const {
     const Scratch::Frame frame(scratch);
-    const int64_t width = flow_.written.width, length = width * flow_.written.channels;
+    const int64_t width = conv_.written.width, length = width * conv_.written.channels;
     auto* sums = scratch.take<float>(length * kSamples);
     for (const RowGroup& pixels :
          taps_.rows_between(line * width, (line + 1) * width, scratch).groups) {
@@ -73,7 +74,7 @@ class ConvolutionParams final : public Contraction {
       });
       const RowGroup channels{filter_rows_.data(),
                               result_rows_.data(),
-                              flow_.written.channels,
+                              conv_.written.channels,
                               {swapped, pixels.segments.size()}};
       for (int64_t at = 0; at < pixels.count; ++at) {
         multiply_rows(filter, channels, turned + pixels.a_rows[at] * kSamples,
@@ -81,10 +82,10 @@ class ConvolutionParams final : public Contraction {
       }
     }
     copy_rows({sums, 1, kSamples}, samples, length, result + line * length,
-              flow_.written.elements());
+              conv_.written.elements());
   }
 
-  Flow flow_;
+  OrientedConvolution conv_;
   TapGroups taps_;
   int64_t depth_;
   Sizes filter_rows_, result_rows_;
@@ -97,8 +98,8 @@ class FilterGrad final : public Contraction {
 
   explicit FilterGrad(const ConvolutionSpec& spec)
       : spec_(spec),
-        padded_{spec.image.height + 2 * spec.rows.padding,
-                spec.image.width + 2 * spec.columns.padding, spec.image.channels},
+        padded_{spec.input.height + 2 * spec.rows.padding,
+                spec.input.width + 2 * spec.columns.padding, spec.input.channels},
         first_samples_(even_edges(spec.batch, kTasksPerThread * spec.threads, kLanes)) {
     for (int64_t tap = 0; tap < spec.taps(); ++tap) {
       const int64_t pixel = tap / spec.columns.size * spec.rows.dilation * padded_.width +
@@ -122,7 +123,7 @@ class FilterGrad final : public Contraction {
       for (int64_t first = first_samples_[task]; first < first_samples_[task + 1];
            first += kLanes) {
         const int64_t count = std::min<int64_t>(kLanes, spec_.batch - first);
-        turn_padded(operands.b + first * spec_.image.elements(), count, image);
+        turn_padded(operands.b + first * spec_.input.elements(), count, image);
         pack_rows({operands.a.data + first * size, 1, size}, size, count, gradients, kLanes);
         for (int64_t channel = 0; channel < out; channel += kChannels) {
           for (int64_t weight = 0; weight < depth; weight += kWeights)
@@ -135,12 +136,12 @@ class FilterGrad final : public Contraction {
 
  private:
   void turn_padded(const float* images, int64_t count, float* to) const {
-    const int64_t length = spec_.image.width * padded_.channels;
-    if (padded_.pixels() != spec_.image.pixels())
+    const int64_t length = spec_.input.width * padded_.channels;
+    if (padded_.pixels() != spec_.input.pixels())
       std::fill_n(to, padded_.elements() * kLanes, 0.0F);
-    for (int64_t line = 0; line < spec_.image.height; ++line) {
+    for (int64_t line = 0; line < spec_.input.height; ++line) {
       const int64_t pixel = (line + spec_.rows.padding) * padded_.width + spec_.columns.padding;
-      pack_rows({images + line * length, 1, spec_.image.elements()}, length, count,
+      pack_rows({images + line * length, 1, spec_.input.elements()}, length, count,
                 to + pixel * padded_.channels * kLanes, kLanes);
     }
   }
@@ -188,18 +189,18 @@ struct Costs {
   double direct, by_samples;
 };
 
-Costs filtering_costs(const Flow& flow) {
-  const int64_t out = flow.written.channels;
-  const auto pixels = static_cast<double>(flow.written.pixels());
+Costs filtering_costs(const OrientedConvolution& conv) {
+  const int64_t out = conv.written.channels;
+  const auto pixels = static_cast<double>(conv.written.pixels());
   const auto products =
-      static_cast<double>(flow.result.pixels() * flow.taps() * flow.read.channels);
+      static_cast<double>(conv.result.pixels() * conv.taps() * conv.read.channels);
   const double ending = kTileCost + (out % kLanes == 0 ? 0 : kPartialStoreCost);
   return {static_cast<double>(ceil_div(out, kLanes)) * (products + pixels * ending),
           static_cast<double>(out) * (products + pixels * kTileCost) / kLanes};
 }
 
 Costs filter_grad_costs(const ConvolutionSpec& spec) {
-  const int64_t out = spec.result.channels, depth = spec.taps() * spec.image.channels;
+  const int64_t out = spec.result.channels, depth = spec.taps() * spec.input.channels;
   const auto pixels = static_cast<double>(spec.result.pixels()),
              vectors = static_cast<double>(ceil_div(depth, kLanes));
   const int64_t weights =
@@ -212,10 +213,10 @@ Costs filter_grad_costs(const ConvolutionSpec& spec) {
 
 std::unique_ptr<Contraction> make_by_samples_if_faster(const ConvolutionSpec& spec) {
   const bool is_to_filter = spec.direction == Direction::kFilterGrad;
-  const int64_t elements = spec.image.elements() + spec.result.elements();
+  const int64_t elements = spec.input.elements() + spec.result.elements();
   if (spec.groups != 1 || elements > kMostHeldElements) return nullptr;
   const auto [direct, by_samples] =
-      is_to_filter ? filter_grad_costs(spec) : filtering_costs(Flow(spec));
+      is_to_filter ? filter_grad_costs(spec) : filtering_costs(OrientedConvolution(spec));
   const int64_t samples_at_once =
       spec.threads * (is_to_filter ? kLanes : ConvolutionParams::kSamples);
   const double each = by_samples + kTransposeCost * static_cast<double>(elements) / kLanes;

@@ -1,4 +1,4 @@
-#include "backends/cpu/kernels/conv/direct.h"
+#include "backends/cpu/kernels/conv/implicit_gemm.h"
 #include "backends/cpu/kernels/conv/methods.h"
 #include "backends/cpu/kernels/families.h"
 #include "backends/cpu/kernels/matmul.h"
@@ -7,10 +7,10 @@
 namespace markstep::kernels {
 namespace {
 
-// A window of one pixel that visits every pixel is a matrix product.
+// A 1x1 convolution with stride 1 is a matmul.
 MatmulSpec as_matmul(const ConvolutionSpec& spec) {
-  const int64_t pixels = spec.batch * spec.image.pixels();
-  const int64_t in = spec.image.channels, out = spec.result.channels;
+  const int64_t pixels = spec.batch * spec.input.pixels();
+  const int64_t in = spec.input.channels, out = spec.result.channels;
   const int64_t out_stride = spec.filter_strides[0], in_stride = spec.filter_strides[1];
   if (spec.direction == Direction::kForward) {
     return {1, pixels, out, in, {0, in, 1}, {0, in_stride, out_stride}, spec.threads};
@@ -28,7 +28,7 @@ std::unique_ptr<Contraction> make_convolution(const ConvolutionSpec& spec) {
   if (auto winograd = winograd::make_if_faster(spec)) return winograd;
   if (auto by_samples = make_by_samples_if_faster(spec)) return by_samples;
   if (spec.direction == Direction::kFilterGrad) return make_filter_grad(spec);
-  return std::make_unique<Direct>(spec);
+  return std::make_unique<ImplicitGemm>(spec);
 }
 
 bool sweeps_both_grads(const ConvolutionSpec& spec) {

@@ -1,5 +1,5 @@
-// The filter's gradient: [result channels, pixels] x [pixels, taps x image channels]. The second
-// operand, each pixel's window, exists only a strip at a time.
+// The filter's gradient is the matmul [result channels, pixels] x [pixels, taps x input channels].
+// The second operand holds each pixel's window (im2col), and is only ever built a strip at a time.
 #include <span>
 
 #include "backends/cpu/kernels/conv/methods.h"
@@ -9,9 +9,9 @@
 namespace markstep::kernels {
 namespace {
 
-class DeepFilterGrad final : public SplitKGemm {
+class FilterGradGemm final : public SplitKGemm {
  public:
-  DeepFilterGrad(const ConvolutionSpec& spec, int64_t in, int64_t out)
+  FilterGradGemm(const ConvolutionSpec& spec, int64_t in, int64_t out)
       : SplitKGemm({spec.groups,
                     out,
                     spec.taps() * in,
@@ -35,7 +35,7 @@ class DeepFilterGrad final : public SplitKGemm {
                     channel = (strip.first_column + to) % in_;
       const int64_t line = tap / spec_.columns.size * spec_.rows.dilation;
       const int64_t column = tap % spec_.columns.size * spec_.columns.dilation;
-      const int64_t from = (line * spec_.image.width + column) * spec_.image.channels + channel;
+      const int64_t from = (line * spec_.input.width + column) * spec_.input.channels + channel;
       const int64_t length = std::min(in_ - channel, strip.columns - to);
       if (merge && count != 0 && pieces[count - 1].from + pieces[count - 1].length == from) {
         pieces[count - 1].length += length;
@@ -52,7 +52,7 @@ class DeepFilterGrad final : public SplitKGemm {
     const Scratch::Frame frame(scratch);
     const std::span<const Piece> runs = pieces_of(strip, true, scratch);
     const std::span<const Piece> taps = pieces_of(strip, false, scratch);
-    const auto [height, width, channels] = spec_.image;
+    const auto [height, width, channels] = spec_.input;
     const Window rows = spec_.rows, columns = spec_.columns;
     const ImageSize result = spec_.result;
     int64_t sample = strip.first_row / result.pixels();
@@ -99,7 +99,7 @@ class DeepFilterGrad final : public SplitKGemm {
 }  // namespace
 
 std::unique_ptr<Contraction> make_filter_grad(const ConvolutionSpec& spec) {
-  return std::make_unique<DeepFilterGrad>(spec, spec.image.channels / spec.groups,
+  return std::make_unique<FilterGradGemm>(spec, spec.input.channels / spec.groups,
                                           spec.result.channels / spec.groups);
 }
 

@@ -1,6 +1,6 @@
-// The inner loops for groups no wider than a vector. Lane l meets the lanes l ^ r of its group, for
-// each turn r below the group's width, so no lane is wasted and no element is broadcast. A
-// depthwise convolution has the one turn.
+// The inner loops for groups that fit in one SIMD vector. Lane l is multiplied with lane l ^ r, for
+// each turn r below the group's width. That pairs every two channels of a group, wastes no lane and
+// needs no broadcast. A depthwise convolution has just one turn.
 #pragma once
 
 #include <span>
@@ -25,7 +25,7 @@ struct PixelRun {
 };
 
 void filter_run(const PixelRun& run, const float* weights, float* written);
-// Adds to the gradient of each weight: its source, times `written` as it was going forward.
+// Adds to each weight's gradient the product of its source pixel and the pixel of `written`.
 void correlate_run(const PixelRun& run, const float* written, float* weights);
 
 }  // namespace markstep::kernels

@@ -4,12 +4,12 @@
 
 namespace markstep::kernels {
 
-TapGroups::TapGroups(const Flow& flow, int64_t block_pixels)
-    : flow_(flow),
-      read_(flow.read),
-      written_(flow.written),
-      rows_(classify(flow.rows, written_.height, read_.height)),
-      columns_(classify(flow.columns, written_.width, read_.width)) {
+TapGroups::TapGroups(const OrientedConvolution& conv, int64_t block_pixels)
+    : conv_(conv),
+      read_(conv.read),
+      written_(conv.written),
+      rows_(classify(conv.rows, written_.height, read_.height)),
+      columns_(classify(conv.columns, written_.width, read_.width)) {
   for (const Class& row : rows_) {
     for (const Class& column : columns_) add_segments(row, column);
   }
@@ -25,7 +25,7 @@ std::vector<TapGroups::Class> TapGroups::classify(const Window& window, int64_t 
     distances.clear();
     int64_t origin = 0;
     for (int64_t tap = 0; tap < window.size; ++tap) {
-      const int64_t source = flow_.source(window, position, tap).value_or(-1);
+      const int64_t source = conv_.source(window, position, tap).value_or(-1);
       if (source < 0 || source >= read) continue;
       if (taps.empty()) origin = source;
       taps.push_back(tap);
@@ -40,12 +40,12 @@ std::vector<TapGroups::Class> TapGroups::classify(const Window& window, int64_t 
 }
 
 void TapGroups::add_segments(const Class& row, const Class& column) {
-  const int64_t tap_length = read_.channels / flow_.groups;
+  const int64_t tap_length = read_.channels / conv_.groups;
   std::vector<Segment>& segments = segments_.emplace_back();
   for (size_t i = 0; i < row.taps.size(); ++i) {
     for (size_t j = 0; j < column.taps.size(); ++j) {
       const Segment next{(row.distances[i] * read_.width + column.distances[j]) * read_.channels,
-                         (row.taps[i] * flow_.columns.size + column.taps[j]) * tap_length,
+                         (row.taps[i] * conv_.columns.size + column.taps[j]) * tap_length,
                          tap_length};
       Segment* last = !segments.empty() ? &segments.back() : nullptr;
       if (last != nullptr && last->a_offset + last->length == next.a_offset &&
@@ -58,25 +58,25 @@ void TapGroups::add_segments(const Class& row, const Class& column) {
   }
 }
 
-// A block is whole images, or whole lines of one. Multiples of a tile's rows fill the tiles of the
-// corners and of the left and right edges.
+// A block is some whole images, or some whole lines of one image. Their count is a multiple of a
+// tile's rows where it can be, so that the groups of corner and edge pixels fill their tiles.
 void TapGroups::cut_rows(int64_t block_pixels) {
   const int64_t pixels = written_.pixels();
   const bool has_edges = segments_.size() > 1;
   if (pixels <= block_pixels + block_pixels / 2) {
     int64_t images = std::max<int64_t>(block_pixels / pixels, 1);
     if (has_edges && images >= kTileRows / 2) images = round_up(images, kTileRows);
-    row_edges_ = edges(flow_.batch * pixels, images * pixels);
+    row_edges_ = edges(conv_.batch * pixels, images * pixels);
     return;
   }
   int64_t lines = ceil_div(block_pixels, written_.width);
   if (columns_.size() > 1 && lines >= kTileRows / 2) lines = round_up(lines, kTileRows);
-  for (int64_t image = 0; image < flow_.batch; ++image) {
+  for (int64_t image = 0; image < conv_.batch; ++image) {
     for (int64_t line = 0; line == 0 || line + lines / 2 < written_.height; line += lines) {
       row_edges_.push_back(image * pixels + line * written_.width);
     }
   }
-  row_edges_.push_back(flow_.batch * pixels);
+  row_edges_.push_back(conv_.batch * pixels);
 }
 
 BlockRows TapGroups::rows_between(int64_t first, int64_t last, Scratch& scratch) const {

@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "backends/cpu/kernels/conv/flow.h"
+#include "backends/cpu/kernels/conv/oriented_convolution.h"
 #include "backends/cpu/kernels/gemm/row_gemm.h"
 
 namespace markstep::kernels {
@@ -15,17 +15,17 @@ namespace markstep::kernels {
 class TapGroups {
  public:
   // Rows are the pixels of the written image.
-  TapGroups(const Flow& flow, int64_t block_pixels);
+  TapGroups(const OrientedConvolution& conv, int64_t block_pixels);
 
   const Sizes& row_edges() const { return row_edges_; }
-  // Whole images, or whole lines of one.
+  // The range must be some whole images, or some whole lines of one image.
   BlockRows rows_between(int64_t first, int64_t last, Scratch& scratch) const;
 
  private:
   // The positions along one axis that use the same taps.
   struct Class {
     Sizes taps, distances;
-    // Rising; and for each the position that its first tap reads.
+    // The positions in rising order, and for each the position that its first tap reads.
     Sizes positions = {}, origins = {};
   };
 
@@ -33,7 +33,7 @@ class TapGroups {
   void add_segments(const Class& row, const Class& column);
   void cut_rows(int64_t block_pixels);
 
-  Flow flow_;
+  OrientedConvolution conv_;
   ImageSize read_, written_;
   std::vector<Class> rows_, columns_;
   std::vector<std::vector<Segment>> segments_;  // For each pair of classes.

@@ -94,7 +94,8 @@ void copy_rows(const StridedMatrix& b, int64_t rows, int64_t columns, float* to,
                int64_t to_stride) {
   const int64_t quad_rows = b.row_stride == 1 ? rows - rows % 4 : 0;
   const int64_t quad_columns = columns - columns % 4;
-  // A cache line of each source row at a time: rows a power of two apart evict each other.
+  // Rows that lie a power of two apart evict each other from the cache, so we finish one cache line
+  // of each before we go on.
   for (int64_t first = 0; first < quad_rows; first += kLineFloats) {
     const auto copy_lines = [&](auto count, int64_t column) MS_INLINE {
       unrolled<count()>([&](auto i) MS_INLINE {

@@ -1,5 +1,5 @@
-// Lets tasks share the depth of a product. Each sums its part apart, and the parts are added in a
-// fixed order, so that the result does not depend on timing.
+// Lets several tasks share the depth of a matmul. Each sums its own part, and the parts are added
+// in a fixed order, so that the result does not depend on timing.
 #pragma once
 
 #include "backends/cpu/kernels/simd.h"
@@ -15,7 +15,7 @@ class PartialSums {
         parts_(parts),
         later_(scratch.take<float>((parts - 1) * stride_)) {}
 
-  // Uninitialised. The first is the result itself.
+  // A part starts uninitialised. Part 0 is the result itself.
   float* part(int64_t index) const { return index == 0 ? result_ : later_ + (index - 1) * stride_; }
 
   void add_up(ThreadPool& workers) const {

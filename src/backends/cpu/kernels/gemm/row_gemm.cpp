@@ -3,7 +3,8 @@
 namespace markstep::kernels {
 namespace {
 
-// The depth is cut so that a panel's chunk stays in L1 while the block's rows pass it.
+// The depth is split into chunks, so that a chunk of a panel stays in L1 while all the block's rows
+// are multiplied by it.
 constexpr int64_t kRowChunkDepth = 384;
 // The block of the result stays in L2.
 constexpr int64_t kMostBlockElements = int64_t{48} << 10;
@@ -31,7 +32,7 @@ void RowGemm::plan(const Shape& shape, Sizes row_edges, int threads) {
 
   const int64_t all_columns = shape.groups * shape.columns;
   const int64_t tasks =
-      tasks_for(blocks_.rows.back() * all_columns * shape.depth, kLeastTaskProducts, threads);
+      tasks_for(blocks_.rows.back() * all_columns * shape.depth, kLeastTaskMultiplies, threads);
   // A narrower panel is slower, but better than an idle thread.
   int64_t width = panel_width(shape.columns);
   while (width > kLanes && blocks_.row_count() * shape.groups * ceil_div(shape.columns, width) <
@@ -94,7 +95,7 @@ void RowGemm::run(const ContractionOperands& operands, ThreadPool& workers) cons
   });
 }
 
-// For a prologue that every task would otherwise run on the same rows.
+// Runs the prologue once for all tasks, where each would otherwise run it on the same rows.
 Rows RowGemm::computed_once(const Rows& a, ThreadPool& workers) const {
   const BlockRows rows = rows_of(0, workers.scratch());
   const int64_t count = rows.last_read - rows.first_read, width = shape_.a_width;
@@ -133,8 +134,8 @@ void RowGemm::multiply(const float* a, const BlockRows& rows, std::span<const Pa
       if (first == 0 || !group.segments.empty()) groups[count++] = group;
     }
     for (const Panel& panel : panels) {
-      const Target target{result + panel.group * shape_.columns + panel.first_column, panel.columns,
-                          first != 0};
+      const TileOutput target{result + panel.group * shape_.columns + panel.first_column,
+                              panel.columns, first != 0};
       for (const RowGroup& group : std::span(groups, count)) {
         multiply_rows(a + panel.group * shape_.a_group_stride, group, packed + panel.offset,
                       target);

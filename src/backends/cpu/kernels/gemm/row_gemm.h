@@ -1,6 +1,6 @@
-// The GEMM driver for an A whose rows can be read in place: linear layers, and convolutions forward
-// and to the image. Only B is packed. A task completes one block of the result, so the hooks run
-// while that block is in the cache.
+// The GEMM driver for a left operand A whose rows can be read in place: linear layers, and a
+// convolution's forward pass and input gradient. Only B is packed. Each task completes one block of
+// the result, so the prologue and the epilogue run while that block is in the cache.
 #pragma once
 
 #include <span>
@@ -17,7 +17,7 @@ struct BlockRows {
 };
 
 // Multiply-adds below which a task is not worth handing to another thread.
-inline constexpr int64_t kLeastTaskProducts = int64_t{1} << 19;
+inline constexpr int64_t kLeastTaskMultiplies = int64_t{1} << 19;
 
 class RowGemm : public Contraction {
  public:
@@ -27,9 +27,10 @@ class RowGemm : public Contraction {
  protected:
   struct Shape {
     int64_t depth, columns;
-    // Of A as a dense matrix, for a prologue.
+    // The width of A as a dense matrix, which a prologue needs.
     int64_t a_width;
-    // Independent products side by side in A and the result: a convolution's groups.
+    // A grouped convolution is several independent matmuls, which lie side by side in A and in the
+    // result.
     int64_t groups = 1, a_group_stride = 0;
     // Whether each block of rows has a B of its own, or is the only one to read it.
     bool packs_per_task = false;
@@ -39,7 +40,7 @@ class RowGemm : public Contraction {
   void run_part(const float* a, const float* b, float* result, const BlockRows& rows,
                 int64_t first_column, int64_t last_column, Scratch& scratch) const;
 
-  // Cuts the columns so that there are enough tasks.
+  // Splits the columns into blocks, so that there are enough tasks for all threads.
   void plan(const Shape& shape, Sizes row_edges, int threads);
 
   virtual BlockRows rows_of(int64_t row_block, Scratch& scratch) const = 0;

@@ -1,5 +1,5 @@
-// A few rows times a large B, as in generating text. The time is that of reading B, so B is read
-// once, in place and in the order of its memory.
+// Multiplies a few rows by a large B, as generating text does. Reading B takes nearly all the time,
+// so B is read once, in place and in the order of its memory.
 #include "backends/cpu/kernels/gemm/skinny_gemm.h"
 
 #include "backends/cpu/kernels/gemm/partial_sums.h"
@@ -11,10 +11,11 @@ constexpr int64_t kMostSkinnyRows = 8, kLeastElements = int64_t{32} << 10;
 // A task's sums stay in L1.
 constexpr int64_t kMostSums = 4096;
 constexpr int kRowsAtOnce = 4;
-// Lines of B that are read side by side, each a stream for the prefetcher.
+// This many rows or columns of B are read side by side, and the prefetcher follows each as a
+// stream.
 constexpr int kColumnsAtOnce = kAccumulators / kRowsAtOnce, kDepthAtOnce = 4;
 
-// B's columns are its lines: each result is a dot product. The last tile repeats a column.
+// For a column-major B, where each result is a dot product. The last tile repeats a column.
 template <int kRows>
 void dot_columns(const MatmulSpec& spec, const float* a, const float* b, float* c, int64_t first,
                  int64_t last) {
@@ -39,7 +40,8 @@ void dot_columns(const MatmulSpec& spec, const float* a, const float* b, float* 
   });
 }
 
-// B's rows are its lines: adds `kDepth` of them, each times an element of A, to each row.
+// For a row-major B. It adds `kDepth` rows of B, each times an element of A, to each row of the
+// result.
 template <int kRows, int kDepth>
 void add_lines(const MatmulSpec& spec, const float* a, const float* b, float* c, int64_t columns) {
   const int64_t b_stride = spec.b_strides[1], c_stride = spec.columns;
@@ -71,7 +73,7 @@ class SkinnyGemm final : public Contraction {
       columns_ = even_edges(spec.columns, tasks, kColumnsAtOnce * kLineFloats);
       return;
     }
-    // The depth is cut first, so that a task reads whole lines.
+    // The depth is split first, so that a task reads whole rows of B.
     columns_ = even_edges(spec.columns, ceil_div(spec.rows * spec.columns, kMostSums), kLineFloats);
     depths_ = even_edges(
         spec.depth, ceil_div(std::min<int64_t>(tasks, 2 * spec.threads), std::ssize(columns_) - 1),
@@ -140,7 +142,7 @@ class SkinnyGemm final : public Contraction {
 
 std::unique_ptr<Contraction> make_skinny_gemm_if_faster(const MatmulSpec& spec) {
   const bool has_lines = spec.b_strides[1] == 1 || spec.b_strides[2] == 1;
-  if (spec.batch != 1 || spec.rows > kMostSkinnyRows || !spec.takes_hooks() || !has_lines ||
+  if (spec.batch != 1 || spec.rows > kMostSkinnyRows || !spec.can_fuse() || !has_lines ||
       spec.columns < kLanes || spec.depth * spec.columns < kLeastElements) {
     return nullptr;
   }

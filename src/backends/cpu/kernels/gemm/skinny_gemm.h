@@ -6,7 +6,7 @@
 
 namespace markstep::kernels {
 
-// Null where packing B would pay.
+// Returns null where the general GEMM, which packs B, is faster.
 std::unique_ptr<Contraction> make_skinny_gemm_if_faster(const MatmulSpec& spec);
 
 }  // namespace markstep::kernels

@@ -17,9 +17,10 @@ constexpr int64_t kLeastBlockColumns = 256;
 
 SplitKGemm::SplitKGemm(const Shape& shape, int threads) : shape_(shape) {
   const int64_t tasks = tasks_for(shape.batch * shape.rows * shape.columns * shape.depth,
-                                  kLeastTaskProducts, threads);
+                                  kLeastTaskMultiplies, threads);
   const int64_t most_parts = ceil_div(shape.depth, kChunkDepth);
-  // A shallow product must find its tasks in the result alone, however small that makes them.
+  // A matmul with little depth cannot be split along it, so its result must give all the tasks,
+  // however small that makes them.
   const int64_t least_blocks =
       ceil_div(std::min<int64_t>(tasks, 2 * threads), shape.batch * most_parts);
   const int64_t most_columns = std::max(shape.columns / kLeastBlockColumns,

@@ -1,6 +1,7 @@
-// The GEMM driver for an A that is transposed: weight gradients, whose result is small and whose
-// depth is the whole batch. Tasks pack both operands a chunk at a time. Where the result alone
-// gives too few tasks the depth is split too, and the parts are added in a fixed order.
+// The GEMM driver for a transposed left operand A, as in weight gradients. Their result is small,
+// and their depth (the axis that is summed over, or K) is the whole batch. Tasks pack both operands
+// a chunk at a time. If the result alone gives too few tasks, the depth is split too, and the
+// partial sums are added in a fixed order.
 #pragma once
 
 #include "backends/cpu/kernels/api/contraction.h"

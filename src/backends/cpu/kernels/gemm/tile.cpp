@@ -28,7 +28,7 @@ struct Tile {
   }
 
   template <class Rows>
-  MS_INLINE void write(Rows c_row, const Target& target) {
+  MS_INLINE void write(Rows c_row, const TileOutput& target) {
     const int64_t tail = target.columns - int64_t{kVectors - 1} * kLanes;
     const auto each = [&](auto body) MS_INLINE {
       unrolled<kRows>([&](auto i) MS_INLINE {
@@ -51,7 +51,7 @@ struct Tile {
 
 template <int kRows, int kVectors>
 [[gnu::noinline]] void row_tiles(const float* a, const RowGroup& group, int64_t first, int64_t last,
-                                 const float* panel, const Target& target) {
+                                 const float* panel, const TileOutput& target) {
   constexpr int64_t kWidth = int64_t{kVectors} * kLanes;
   for (; first < last; first += kRows) {
     const auto c_row = [&](int i) MS_INLINE { return target.c + group.c_rows[first + i]; };
@@ -71,8 +71,8 @@ template <int kRows, int kVectors>
 }
 
 template <int kRows, int kVectors>
-[[gnu::noinline]] void packed_tiles(const Packed& operands, int64_t first, int64_t last,
-                                    const Target& target, int64_t c_stride) {
+[[gnu::noinline]] void packed_tiles(const PackedOperands& operands, int64_t first, int64_t last,
+                                    const TileOutput& target, int64_t c_stride) {
   const int64_t b_stride = operands.b_stride;
   for (; first < last; first += kRows) {
     const auto c_row = [&](int i) MS_INLINE { return target.c + (first + i) * c_stride; };
@@ -87,8 +87,8 @@ template <int kRows, int kVectors>
 }
 
 template <int kRows, int kVectors>
-[[gnu::noinline]] void paired_tiles(const Paired& operands, int64_t first, int64_t last,
-                                    const Target& target, int64_t c_stride) {
+[[gnu::noinline]] void transposed_tiles(const TransposedOperands& operands, int64_t first,
+                                        int64_t last, const TileOutput& target, int64_t c_stride) {
   const int64_t a_stride = operands.a_stride, b_stride = operands.b_stride;
   for (; first < last; first += kRows) {
     const auto c_row = [&](int i) MS_INLINE { return target.c + (first + i) * c_stride; };
@@ -106,7 +106,8 @@ template <class Tiles>
 MS_INLINE inline void cover_panel(int64_t count, int64_t columns, Tiles tiles) {
   with_constant<kMostTileVectors>(ceil_div(columns, kLanes), [&](auto vectors) {
     constexpr int kRows = std::min(kTileRows, kAccumulators / decltype(vectors)::value);
-    // A tile of one or two rows waits on its own sums, so the last two tiles share the rest.
+    // A tile of one or two rows has too few independent sums to hide their latency, so the last two
+    // tiles share the remaining rows.
     int64_t rest = count % kRows;
     if (rest != 0 && rest < kRows - 1 && count > kRows) rest += kRows;
     int64_t first = count - rest;
@@ -123,27 +124,28 @@ MS_INLINE inline void cover_panel(int64_t count, int64_t columns, Tiles tiles) {
 }  // namespace
 
 void multiply_rows(const float* a, const RowGroup& group, const float* panel,
-                   const Target& target) {
+                   const TileOutput& target) {
   cover_panel(group.count, target.columns,
               [&](auto rows, auto vectors, int64_t first, int64_t last) {
                 row_tiles<rows(), vectors()>(a, group, first, last, panel, target);
               });
 }
 
-void multiply_paired(const Paired& operands, const Target& target, int64_t c_stride) {
+void multiply_transposed(const TransposedOperands& operands, const TileOutput& target,
+                         int64_t c_stride) {
   const int64_t width = panel_width(target.columns);
-  Paired panel = operands;
+  TransposedOperands panel = operands;
   for (int64_t column = 0; column < target.columns; column += width, panel.b += width) {
-    const Target part{target.c + column, std::min(width, target.columns - column),
-                      target.accumulate};
+    const TileOutput part{target.c + column, std::min(width, target.columns - column),
+                          target.accumulate};
     cover_panel(panel.rows, part.columns,
                 [&](auto rows, auto vectors, int64_t first, int64_t last) {
-                  paired_tiles<rows(), vectors()>(panel, first, last, part, c_stride);
+                  transposed_tiles<rows(), vectors()>(panel, first, last, part, c_stride);
                 });
   }
 }
 
-void multiply_packed(const Packed& operands, const Target& target, int64_t c_stride) {
+void multiply_packed(const PackedOperands& operands, const TileOutput& target, int64_t c_stride) {
   with_constant<kTileVectors>(ceil_div(target.columns, kLanes), [&](auto vectors) {
     constexpr int kVectors = decltype(vectors)::value;
     const int64_t whole = operands.rows - operands.rows % kTileRows;

@@ -1,5 +1,5 @@
-// The GEMM micro-kernel: a tile of the result stays in registers while rows of A, read an element
-// at a time, meet a panel of B, read a vector at a time.
+// The GEMM micro-kernel. A tile of the result stays in registers. Each step broadcasts one element
+// from each row of A, and multiplies it by the vectors of one row of a packed panel of B.
 #pragma once
 
 #include <span>
@@ -20,8 +20,8 @@ inline int64_t panel_width(int64_t columns) {
   return int64_t{kLanes} * (by_threes ? 3 : kTileVectors);
 }
 
-// A stretch of the depth that is adjacent in each row of A. A convolution has one for each row of
-// its window, and leaves out those that would read padding.
+// A range of the depth whose elements are adjacent in each row of A. A convolution has one segment
+// for each row of its window, and leaves out those that would read padding.
 struct Segment {
   int64_t a_offset, b_row, length;
 };
@@ -33,18 +33,19 @@ struct RowGroup {
   std::span<const Segment> segments;
 };
 
-// The part of the result under one panel.
-struct Target {
+// The columns of the result that one panel of B computes.
+struct TileOutput {
   float* c;
   int64_t columns;
   bool accumulate;
 };
 
 // A is read in place. The panel's rows are its columns, padded to whole vectors.
-void multiply_rows(const float* a, const RowGroup& group, const float* panel, const Target& target);
+void multiply_rows(const float* a, const RowGroup& group, const float* panel,
+                   const TileOutput& target);
 
 // Operands that were both copied into scratch memory.
-struct Packed {
+struct PackedOperands {
   // In tiles, each [depth][kTileRows].
   const float* a;
   int64_t a_tile_stride, rows, depth;
@@ -52,11 +53,11 @@ struct Packed {
   int64_t b_stride;
 };
 
-void multiply_packed(const Packed& operands, const Target& target, int64_t c_stride);
+void multiply_packed(const PackedOperands& operands, const TileOutput& target, int64_t c_stride);
 
-// Operands that both have a row for each step of the depth, and are already in the cache. B's rows
-// are read in whole vectors.
-struct Paired {
+// The operands of A-transposed times B. Each has a row for each step of the depth, and is already
+// in the cache. B's rows are read in whole vectors.
+struct TransposedOperands {
   const float* a;
   int64_t a_stride, rows, depth;
   const float* b;
@@ -64,6 +65,7 @@ struct Paired {
 };
 
 // The transpose of A times B, which may be of any width.
-void multiply_paired(const Paired& operands, const Target& target, int64_t c_stride);
+void multiply_transposed(const TransposedOperands& operands, const TileOutput& target,
+                         int64_t c_stride);
 
 }  // namespace markstep::kernels

@@ -8,9 +8,9 @@
 namespace markstep::kernels::winograd {
 namespace {
 
-// Costs for each term of a sum, in the time of one multiply-add of vectors. In a channels-last
-// filter the weights of one sum are adjacent going forward, but each is in its own cache line going
-// to the image. The GEMM must first pack each vector of weights.
+// These are the costs of one term of a sum, in the time of one vector multiply-add. In a
+// channels-last filter the weights of one sum are adjacent for the forward pass, but each is in its
+// own cache line for the input gradient. The GEMM must first pack each vector of weights.
 constexpr double kAdjacentTermCost = 0.5, kStridedTermCost = 12, kPackingCost = 24;
 // The GEMM makes this many vectors of a filter's gradient in the time that one takes on its own.
 constexpr int64_t kLoneVectorCost = 4;
@@ -37,19 +37,19 @@ void DirectPixels::recompute(std::span<const Doubtful> results, Range lines, Ran
                              const ContractionOperands& operands, Scratch& scratch) const {
   if (results.empty()) return;
   const Scratch::Frame frame(scratch);
-  const int64_t first_pixel = lines.first * flow_.written.width;
-  const int64_t pixel_count = lines.size() * flow_.written.width;
+  const int64_t first_pixel = lines.first * conv_.written.width;
+  const int64_t pixel_count = lines.size() * conv_.written.width;
   auto* is_doubtful = scratch.take<bool>(pixel_count);
   std::fill_n(is_doubtful, pixel_count, false);
   double elements = 0, pixels = 0;
   for (const auto [first, lanes] : results) {
     elements += std::popcount(lanes);
-    if (!std::exchange(is_doubtful[first / flow_.written.channels - first_pixel], true)) ++pixels;
+    if (!std::exchange(is_doubtful[first / conv_.written.channels - first_pixel], true)) ++pixels;
   }
 
   // On a sparse image a pixel is doubtful at all its channels, and the GEMM is then far quicker.
   const auto vectors = static_cast<double>(ceil_div(channels.size(), kLanes));
-  if (elements * (flow_.is_forward ? kAdjacentTermCost : kStridedTermCost) >
+  if (elements * (conv_.is_forward ? kAdjacentTermCost : kStridedTermCost) >
       vectors * (pixels + kPackingCost)) {
     return direct_.run_pixels(operands, {lines.first, lines.last, channels.first, channels.last},
                               is_doubtful, scratch);
@@ -63,7 +63,7 @@ void DirectPixels::recompute(std::span<const Doubtful> results, Range lines, Ran
 }
 
 float DirectPixels::sum(const float* image, const float* filter, int64_t element) const {
-  const ImageSize read = flow_.read, written = flow_.written;
+  const ImageSize read = conv_.read, written = conv_.written;
   const int64_t pixel = element / written.channels, sample = pixel / written.pixels();
   const int64_t top = pixel / written.width % written.height - tiling_.top;
   const int64_t left = pixel % written.width - tiling_.left;
@@ -71,7 +71,7 @@ float DirectPixels::sum(const float* image, const float* filter, int64_t element
   for (int tap = 0; tap < kTaps; ++tap) {
     const int64_t y = top + tap / kWindow, x = left + tap % kWindow;
     if (y < 0 || y >= read.height || x < 0 || x >= read.width) continue;
-    const StridedMatrix weights = flow_.weights(filter, 0, tap).from(0, element % written.channels);
+    const StridedMatrix weights = conv_.weights(filter, 0, tap).from(0, element % written.channels);
     total += lane_products(image + sample * read.elements() + (y * read.width + x) * read.channels,
                            weights.data, weights.row_stride, read.channels);
   }

@@ -3,16 +3,16 @@
 
 #include <span>
 
-#include "backends/cpu/kernels/conv/direct.h"
+#include "backends/cpu/kernels/conv/implicit_gemm.h"
 #include "backends/cpu/kernels/winograd/tiles.h"
 
 namespace markstep::kernels::winograd {
 
-// Forward, and to the image.
+// For the forward pass and the input gradient.
 class DirectPixels {
  public:
-  DirectPixels(const Flow& flow, const Tiling& tiling)
-      : flow_(flow), tiling_(tiling), direct_(flow) {}
+  DirectPixels(const OrientedConvolution& conv, const Tiling& tiling)
+      : conv_(conv), tiling_(tiling), direct_(conv) {}
 
   // The results lie in these lines, counted through the batch, and at these channels.
   void recompute(std::span<const Doubtful> results, Range lines, Range channels,
@@ -21,12 +21,12 @@ class DirectPixels {
  private:
   float sum(const float* image, const float* filter, int64_t element) const;
 
-  Flow flow_;
+  OrientedConvolution conv_;
   Tiling tiling_;
-  Direct direct_;
+  ImplicitGemm direct_;
 };
 
-// To the filter.
+// For the filter's gradient.
 class DirectWeights {
  public:
   DirectWeights(const ConvolutionSpec& spec, const Tiling& tiling);

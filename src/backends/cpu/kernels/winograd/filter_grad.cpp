@@ -1,5 +1,6 @@
-// The filter's gradient. At each point it is a sum over all tiles, of the result's gradient there
-// times the patch there. A task takes a block of the channels on each side, and some of the tiles.
+// The filter's gradient. At each of the 36 points it is a sum over all tiles of the transformed
+// gradient times the transformed patch. A task takes a block of the input channels, a block of the
+// result channels, and some of the tiles.
 #include <cmath>
 
 #include "backends/cpu/kernels/gemm/partial_sums.h"
@@ -17,12 +18,12 @@ struct GradCutting {
   Sizes out, in, tiles;
 
   GradCutting(const ConvolutionSpec& spec, int64_t tile_count) {
-    const int64_t unit = panel_width(spec.image.channels);
+    const int64_t unit = panel_width(spec.input.channels);
     const int64_t most_parts = ceil_div(tile_count, kTilesAtOnce);
     const int64_t least_tasks = spec.threads == 1 ? 1 : 2 * spec.threads;
     for (int64_t side = kGradBlockChannels;; side /= 2) {
       out = even_edges(spec.result.channels, ceil_div(spec.result.channels, side), kLanes);
-      in = even_edges(spec.image.channels, ceil_div(spec.image.channels, side), unit);
+      in = even_edges(spec.input.channels, ceil_div(spec.input.channels, side), unit);
       if (side <= kLanes || block_count() * most_parts >= least_tasks) break;
     }
     // Each part pays for transforming its sums back.
@@ -36,7 +37,7 @@ struct GradCutting {
 };
 
 double cost_of(const ConvolutionSpec& spec, const GradCutting& cutting) {
-  const int64_t in = ceil_div(spec.image.channels, kLanes), out = spec.result.channels;
+  const int64_t in = ceil_div(spec.input.channels, kLanes), out = spec.result.channels;
   const int64_t tasks = cutting.block_count() * cutting.part_count();
   const double each_tile =
       static_cast<double>(kPoints * out * in) +
@@ -81,7 +82,7 @@ class FilterGrad final : public Contraction {
   FilterGrad(const ConvolutionSpec& spec, const Tiling& tiling, GradCutting cutting)
       : tiling_(tiling),
         cutting_(std::move(cutting)),
-        vectors_(ceil_div(spec.image.channels, kLanes)),
+        vectors_(ceil_div(spec.input.channels, kLanes)),
         direct_(spec, tiling) {}
 
   int64_t task_count() const override { return cutting_.block_count() * cutting_.part_count(); }
@@ -137,10 +138,10 @@ class FilterGrad final : public Contraction {
       patches_to_points(tiling_, operands.b, tiles, in, patches);
       sizes.add(gradients, patches, tiles.size(), out.size(), in.size());
       for (int point = 0; point < kPoints; ++point) {
-        multiply_paired({gradients.at(point), gradients.row_stride, out.size(), tiles.size(),
-                         patches.at(point), patches.row_stride},
-                        {sums.at(point), round_up(in.size(), kLanes), first != all.first},
-                        sums.row_stride);
+        multiply_transposed({gradients.at(point), gradients.row_stride, out.size(), tiles.size(),
+                             patches.at(point), patches.row_stride},
+                            {sums.at(point), round_up(in.size(), kLanes), first != all.first},
+                            sums.row_stride);
       }
     }
     return sizes;
@@ -155,7 +156,7 @@ class FilterGrad final : public Contraction {
       const auto norm = static_cast<float>(std::sqrt(sizes.gradient_squares[row]));
       for_each_vector(in.size(), [&](int64_t at, int64_t lanes) MS_INLINE {
         const float* from = points.data + row * points.row_stride + at;
-        Screen screen;
+        DoubtCheck screen;
         // The points are read in the order of memory, which transposes the window.
         const Vec largest_sum = transform<kPatch>(
             kPointsToWindow,
@@ -198,7 +199,7 @@ class FilterGrad final : public Contraction {
 }  // namespace
 
 std::unique_ptr<Contraction> make_filter_grad(const ConvolutionSpec& spec, double budget) {
-  const Tiling tiling{spec.image, spec.result, spec.rows.padding, spec.columns.padding};
+  const Tiling tiling{spec.input, spec.result, spec.rows.padding, spec.columns.padding};
   GradCutting cutting(spec, spec.batch * tiling.down() * tiling.across());
   if (cost_of(spec, cutting) > budget) return nullptr;
   return std::make_unique<FilterGrad>(spec, tiling, std::move(cutting));

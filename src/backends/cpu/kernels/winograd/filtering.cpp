@@ -1,4 +1,5 @@
-// Forward, and to the image. A task completes whole rows of tiles at some of the written channels.
+// The forward pass and the input gradient. A task completes whole rows of tiles, for some of the
+// written channels.
 #include <cmath>
 
 #include "backends/cpu/kernels/winograd/direct_sums.h"
@@ -12,14 +13,14 @@ namespace {
 constexpr int64_t kMostSharedFilterElements = int64_t{1} << 20;
 constexpr int64_t kFilteredTiles = 48, kTilesForOwnFilter = 144;
 constexpr int64_t kBlockChannels = 128, kChunkChannels = 128, kOwnChunkChannels = 64;
-// Of the filter, transposed at a time in L1.
+// This many of the filter's channels are transposed at a time, which fits in L1.
 constexpr int64_t kPackedChannels = 16;
 
-Tiling tiling_of(const Flow& flow) {
+Tiling tiling_of(const OrientedConvolution& conv) {
   const auto reach = [&](const Window& window) {
-    return flow.is_forward ? window.padding : kWindow - 1 - window.padding;
+    return conv.is_forward ? window.padding : kWindow - 1 - window.padding;
   };
-  return {flow.read, flow.written, reach(flow.rows), reach(flow.columns)};
+  return {conv.read, conv.written, reach(conv.rows), reach(conv.columns)};
 }
 
 struct Cutting {
@@ -27,15 +28,15 @@ struct Cutting {
   int64_t tiles_at_once, panel;
   bool shares_filter;
 
-  Cutting(const Flow& flow, const Tiling& tiling) {
-    const int64_t rows = flow.batch * tiling.down(), tiles = rows * tiling.across();
-    const int64_t out = flow.written.channels;
-    panel = rows * ceil_div(out, panel_width(out)) < flow.threads ? kLanes : panel_width(out);
+  Cutting(const OrientedConvolution& conv, const Tiling& tiling) {
+    const int64_t rows = conv.batch * tiling.down(), tiles = rows * tiling.across();
+    const int64_t out = conv.written.channels;
+    panel = rows * ceil_div(out, panel_width(out)) < conv.threads ? kLanes : panel_width(out);
     shares_filter = tiles > kTilesForOwnFilter &&
-                    kPoints * flow.read.channels * out <= kMostSharedFilterElements;
+                    kPoints * conv.read.channels * out <= kMostSharedFilterElements;
     tiles_at_once = shares_filter ? kFilteredTiles : kTilesForOwnFilter;
     int64_t row_blocks = ceil_div(rows, std::max<int64_t>(tiles_at_once / tiling.across(), 1));
-    const int64_t least_tasks = flow.threads == 1 ? 1 : 2 * flow.threads;
+    const int64_t least_tasks = conv.threads == 1 ? 1 : 2 * conv.threads;
     channels = even_edges(
         out, std::max(ceil_div(out, kBlockChannels), ceil_div(least_tasks, row_blocks)), panel);
     row_blocks = std::max(row_blocks, ceil_div(least_tasks, std::ssize(channels) - 1));
@@ -46,17 +47,17 @@ struct Cutting {
   int64_t channel_blocks() const { return std::ssize(channels) - 1; }
 };
 
-double cost_of(const Flow& flow, const Tiling& tiling, const Cutting& cutting) {
-  const int64_t tiles = cutting.tile_rows.back() * tiling.across(), in = flow.read.channels;
+double cost_of(const OrientedConvolution& conv, const Tiling& tiling, const Cutting& cutting) {
+  const int64_t tiles = cutting.tile_rows.back() * tiling.across(), in = conv.read.channels;
   const int64_t tasks = cutting.row_blocks() * cutting.channel_blocks();
-  const auto written = static_cast<double>(ceil_div(flow.written.channels, kLanes));
+  const auto written = static_cast<double>(ceil_div(conv.written.channels, kLanes));
   const double each_tile =
       written * (kPoints * (static_cast<double>(in) + kSumCost) + kTileCost) +
       kPatchCost * static_cast<double>(cutting.channel_blocks() * ceil_div(in, kLanes));
   const int64_t filters = cutting.shares_filter ? 1 : cutting.row_blocks();
   const double total = static_cast<double>(tiles) * each_tile +
                        kWindowCost * written * static_cast<double>(filters * in);
-  return total * static_cast<double>(round_up(tasks, flow.threads)) / static_cast<double>(tasks);
+  return total * static_cast<double>(round_up(tasks, conv.threads)) / static_cast<double>(tasks);
 }
 
 // At each point, panels of the GEMM's B for these read and written channels.
@@ -79,17 +80,17 @@ struct FilterPoints {
 
 class ConvolutionParams final : public Contraction {
  public:
-  ConvolutionParams(const Flow& flow, const Tiling& tiling, Cutting cutting)
-      : flow_(flow),
+  ConvolutionParams(const OrientedConvolution& conv, const Tiling& tiling, Cutting cutting)
+      : conv_(conv),
         tiling_(tiling),
         cutting_(std::move(cutting)),
         panel_(cutting_.panel),
-        direct_(flow, tiling) {}
+        direct_(conv, tiling) {}
 
   Blocks blocks() const override {
     Blocks all{{}, cutting_.channels};
     for (const int64_t row : cutting_.tile_rows) {
-      all.rows.push_back(tiling_.line_of(row) * flow_.written.width);
+      all.rows.push_back(tiling_.line_of(row) * conv_.written.width);
     }
     return all;
   }
@@ -98,8 +99,8 @@ class ConvolutionParams final : public Contraction {
     const Scratch::Frame frame(workers.scratch());
     std::optional<FilterPoints> shared;
     if (cutting_.shares_filter) {
-      const int64_t out = flow_.written.channels;
-      shared.emplace(Range{0, flow_.read.channels}, Range{0, out}, workers.scratch());
+      const int64_t out = conv_.written.channels;
+      shared.emplace(Range{0, conv_.read.channels}, Range{0, out}, workers.scratch());
       workers.run(ceil_div(out, panel_), [&](int64_t panel, Scratch& /*scratch*/) {
         transform_panel(operands.b, panel * panel_, *shared);
       });
@@ -121,7 +122,7 @@ class ConvolutionParams final : public Contraction {
     for (int64_t first = to.read.first; first < to.read.last; first += kPackedChannels) {
       const int64_t count = std::min(kPackedChannels, to.read.last - first);
       for (int tap = 0; tap < kTaps; ++tap) {
-        pack_rows(flow_.weights(filter, 0, tap).from(first, column), count, columns, taps[tap],
+        pack_rows(conv_.weights(filter, 0, tap).from(first, column), count, columns, taps[tap],
                   width);
       }
       for (int64_t at = 0, lane = 0; at < count * width; at += kLanes, row += kLanes) {
@@ -151,11 +152,11 @@ class ConvolutionParams final : public Contraction {
     const int64_t* row = &cutting_.tile_rows[block / cutting_.channel_blocks()];
     const int64_t* column = &cutting_.channels[block % cutting_.channel_blocks()];
     const Range pixels = tiling_.read_pixels({row[0], row[1]}), written{column[0], column[1]};
-    const float* image = operands.a.fetch(pixels.first, pixels.last, flow_.read.channels, scratch);
+    const float* image = operands.a.fetch(pixels.first, pixels.last, conv_.read.channels, scratch);
     const Range all{row[0] * tiling_.across(), row[1] * tiling_.across()};
     const int64_t at_once = even_part(all.size(), cutting_.tiles_at_once + kTileRows, kTileRows);
     const Range lines{tiling_.line_of(row[0]), tiling_.line_of(row[1])};
-    auto* const doubtful = scratch.take<Doubtful>(lines.size() * flow_.written.width *
+    auto* const doubtful = scratch.take<Doubtful>(lines.size() * conv_.written.width *
                                                   ceil_div(written.size(), kLanes));
     Doubtful* doubtful_end = doubtful;
     for (int64_t first = all.first; first < all.last; first += at_once) {
@@ -172,7 +173,7 @@ class ConvolutionParams final : public Contraction {
 
   OperandSizes multiply(const float* image, const float* filter, const FilterPoints* shared,
                         Range tiles, Range written, const Points& sums, Scratch& scratch) const {
-    const int64_t in = flow_.read.channels, count = tiles.size();
+    const int64_t in = conv_.read.channels, count = tiles.size();
     const int64_t chunk =
         even_part(in, shared != nullptr ? kChunkChannels : kOwnChunkChannels, kLanes);
     const int64_t width = round_up(written.size(), kLanes);
@@ -224,7 +225,7 @@ class ConvolutionParams final : public Contraction {
     }
   }
 
-  Flow flow_;
+  OrientedConvolution conv_;
   Tiling tiling_;
   Cutting cutting_;
   int64_t panel_;
@@ -234,12 +235,12 @@ class ConvolutionParams final : public Contraction {
 }  // namespace
 
 std::unique_ptr<Contraction> make_filtering(const ConvolutionSpec& spec, double budget) {
-  const Flow flow(spec);
-  const Tiling tiling = tiling_of(flow);
-  Cutting cutting(flow, tiling);
+  const OrientedConvolution conv(spec);
+  const Tiling tiling = tiling_of(conv);
+  Cutting cutting(conv, tiling);
   const bool leaves_threads_idle = cutting.row_blocks() * cutting.channel_blocks() < spec.threads;
-  if (leaves_threads_idle || cost_of(flow, tiling, cutting) > budget) return nullptr;
-  return std::make_unique<ConvolutionParams>(flow, tiling, std::move(cutting));
+  if (leaves_threads_idle || cost_of(conv, tiling, cutting) > budget) return nullptr;
+  return std::make_unique<ConvolutionParams>(conv, tiling, std::move(cutting));
 }
 
 }  // namespace markstep::kernels::winograd

@@ -31,7 +31,7 @@ MS_INLINE inline uint32_t doubtful_lanes(Vec results, Vec bound, int64_t lanes) 
 }
 
 // Sums up the results of one transform, so that one test clears them all.
-class Screen {
+class DoubtCheck {
  public:
   // Each of the 36 sums reaches some corner, so only corners are checked for being finite.
   MS_INLINE void add(int row, bool is_corner, Vec value) {

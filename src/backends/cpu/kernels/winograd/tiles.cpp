@@ -95,7 +95,7 @@ Doubtful* points_to_tiles(const Tiling& tiling, const Points& points, Range tile
       [&](const auto& pixels, int64_t index) MS_INLINE {
         for_each_vector(channels.size(), [&](int64_t at, int64_t lanes) MS_INLINE {
           const float* from = points.data + index * points.row_stride + at;
-          Screen screen;
+          DoubtCheck screen;
           // The points are read in the order of memory, which transposes the tile.
           const Vec largest_sum = transform<kPatch>(
               kPointsToTile,

@@ -5,7 +5,7 @@
 namespace markstep::kernels::winograd {
 namespace {
 
-// The model is rough, and direct sums are more accurate: they win a near tie.
+// The cost model is rough and direct sums are more accurate, so they win a near tie.
 constexpr double kMargin = 0.85;
 
 bool applies(const Window& window) {
@@ -20,15 +20,15 @@ double products_along(const Window& window, int64_t length) {
 }
 
 double direct_cost(const ConvolutionSpec& spec) {
-  const int64_t in = spec.image.channels, out = spec.result.channels;
+  const int64_t in = spec.input.channels, out = spec.result.channels;
   if (spec.direction == Direction::kFilterGrad) {
     return static_cast<double>(spec.batch * spec.result.pixels() * out *
                                ceil_div(spec.taps() * in, kLanes));
   }
   const int64_t each = spec.direction == Direction::kForward ? in * ceil_div(out, kLanes)
                                                              : out * ceil_div(in, kLanes);
-  return static_cast<double>(spec.batch * each) * products_along(spec.rows, spec.image.height) *
-         products_along(spec.columns, spec.image.width);
+  return static_cast<double>(spec.batch * each) * products_along(spec.rows, spec.input.height) *
+         products_along(spec.columns, spec.input.width);
 }
 
 }  // namespace

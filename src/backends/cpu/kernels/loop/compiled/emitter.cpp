@@ -11,7 +11,7 @@ namespace markstep::kernels::compiled {
 namespace {
 
 constexpr int kVectorsAtOnce = 4, kSpare = 15, kNone = -1;
-// The hardware is slow to pick up the short streams of a hook.
+// The hardware is slow to pick up the short streams of a prologue or an epilogue.
 constexpr int64_t kPrefetchBytes = 1024;
 constexpr int64_t kVectorBytes = 4 * kVectorFloats;
 // The first four are the arguments of an `Entry`.

@@ -1,4 +1,4 @@
-// Where in the user's program something was asked for.
+// Source locations: where in the user's program an op was called.
 #pragma once
 
 #include <atomic>
@@ -8,26 +8,28 @@
 
 namespace markstep {
 
-struct Place {
+struct SourceLocation {
   std::string scope;   // Nested scopes, outermost first, each followed by a slash.
   std::string source;  // file:line
   std::string op;
 };
 
-using PlacePtr = std::shared_ptr<const Place>;
+using SourceLocationPtr = std::shared_ptr<const SourceLocation>;
 
-// Places cost time, so they are kept only during a capture or after `keep_places(true)`.
-bool wants_places();
-void keep_places(bool always);
+// Finding a location takes time, so it is done only during a capture or when it was asked for.
+bool wants_locations();
+void keep_locations(bool always);
 
-// The embedding program tells the line that this thread is at. It may take its own locks.
+// Python sets a function that gives the calling thread's current line. That function may take
+// locks.
 void set_locator(std::string (*locate)());
 // With this thread's scopes and line. The caller must hold no lock.
-PlacePtr place_here(std::string op);
+SourceLocationPtr location_here(std::string op);
 
-// That of the op that this thread is in, or was last in. Null unless places are wanted.
-const PlacePtr& current_place();
-void set_current_place(PlacePtr place);
+// The location of the op that this thread is running, or ran last. It is null unless locations are
+// wanted.
+const SourceLocationPtr& current_location();
+void set_current_location(SourceLocationPtr place);
 
 // A named region of this thread's work. Scopes may end in any order, and on any thread.
 class Scope {
@@ -37,7 +39,7 @@ class Scope {
   Scope& operator=(const Scope&) = delete;
   ~Scope() { state_->is_open = false; }
 
-  // Makes it an event, if a capture runs.
+  // Records the scope as an event, if a capture is running.
   void end(std::string kind, std::string detail);
 
   struct State {

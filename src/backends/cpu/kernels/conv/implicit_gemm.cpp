@@ -1,34 +1,34 @@
-#include "backends/cpu/kernels/conv/direct.h"
+#include "backends/cpu/kernels/conv/implicit_gemm.h"
 
 namespace markstep::kernels {
 namespace {
 
 constexpr int64_t kBlockPixels = 192;
 
-int64_t block_pixels(const Flow& flow) {
-  const int64_t depth = flow.taps() * flow.read.channels / flow.groups;
-  const int64_t for_a_task = kLeastTaskProducts / (depth * flow.written.channels);
-  const int64_t panels = ceil_div(flow.written.channels, panel_width(flow.written.channels));
-  const int64_t for_all_threads = flow.batch * flow.written.pixels() * panels / (4 * flow.threads);
+int64_t block_pixels(const OrientedConvolution& conv) {
+  const int64_t depth = conv.taps() * conv.read.channels / conv.groups;
+  const int64_t for_a_task = kLeastTaskMultiplies / (depth * conv.written.channels);
+  const int64_t panels = ceil_div(conv.written.channels, panel_width(conv.written.channels));
+  const int64_t for_all_threads = conv.batch * conv.written.pixels() * panels / (4 * conv.threads);
   return std::min(std::clamp(for_a_task, kBlockPixels, 8 * kBlockPixels),
                   std::max({for_all_threads, for_a_task, int64_t{1}}));
 }
 
 }  // namespace
 
-Direct::Direct(const ConvolutionSpec& spec)
-    : flow_(spec),
-      tap_length_(flow_.read.channels / spec.groups),
-      taps_(flow_, block_pixels(flow_)) {
-  plan({spec.taps() * tap_length_, flow_.written.channels / spec.groups, flow_.read.channels,
+ImplicitGemm::ImplicitGemm(const ConvolutionSpec& spec)
+    : conv_(spec),
+      tap_length_(conv_.read.channels / spec.groups),
+      taps_(conv_, block_pixels(conv_)) {
+  plan({spec.taps() * tap_length_, conv_.written.channels / spec.groups, conv_.read.channels,
         spec.groups, tap_length_},
        taps_.row_edges(), spec.threads);
 }
 
-void Direct::run_pixels(const ContractionOperands& operands, const Part& part,
-                        const bool* is_wanted, Scratch& scratch) const {
+void ImplicitGemm::run_pixels(const ContractionOperands& operands, const Part& part,
+                              const bool* is_wanted, Scratch& scratch) const {
   const Scratch::Frame frame(scratch);
-  const auto [height, width, channels] = flow_.written;
+  const auto [height, width, channels] = conv_.written;
   const int64_t most_rows = (part.last_line - part.first_line) * width;
   auto *a_rows = scratch.take<int64_t>(most_rows), *c_rows = scratch.take<int64_t>(most_rows);
   std::vector<RowGroup> groups;
@@ -50,16 +50,16 @@ void Direct::run_pixels(const ContractionOperands& operands, const Part& part,
            part.last_channel, scratch);
 }
 
-BlockRows Direct::rows_of(int64_t row_block, Scratch& scratch) const {
+BlockRows ImplicitGemm::rows_of(int64_t row_block, Scratch& scratch) const {
   const int64_t* edge = &taps_.row_edges()[row_block];
   return taps_.rows_between(edge[0], edge[1], scratch);
 }
 
-void Direct::pack(const float* filter, int64_t /*row_block*/, int64_t group, int64_t first_column,
-                  int64_t columns, float* panel) const {
+void ImplicitGemm::pack(const float* filter, int64_t /*row_block*/, int64_t group,
+                        int64_t first_column, int64_t columns, float* panel) const {
   const int64_t width = round_up(columns, kLanes);
-  for (int64_t tap = 0; tap < flow_.taps(); ++tap, panel += tap_length_ * width) {
-    pack_rows(flow_.weights(filter, group, tap).from(0, first_column), tap_length_, columns, panel,
+  for (int64_t tap = 0; tap < conv_.taps(); ++tap, panel += tap_length_ * width) {
+    pack_rows(conv_.weights(filter, group, tap).from(0, first_column), tap_length_, columns, panel,
               width);
   }
 }

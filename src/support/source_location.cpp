@@ -1,4 +1,4 @@
-#include "support/place.h"
+#include "support/source_location.h"
 
 #include <vector>
 
@@ -9,7 +9,7 @@ namespace {
 
 std::atomic<bool> keeps_positions = false;
 std::string (*locator)() = nullptr;
-thread_local PlacePtr own_place;
+thread_local SourceLocationPtr own_place;
 thread_local std::vector<std::shared_ptr<Scope::State>> own_scopes;
 
 void forget_ended_scopes() {
@@ -18,24 +18,24 @@ void forget_ended_scopes() {
 
 }  // namespace
 
-bool wants_places() { return is_capturing() || keeps_positions.load(std::memory_order_relaxed); }
-void keep_places(bool always) { keeps_positions = always; }
+bool wants_locations() { return is_capturing() || keeps_positions.load(std::memory_order_relaxed); }
+void keep_locations(bool always) { keeps_positions = always; }
 void set_locator(std::string (*locate)()) { locator = locate; }
 
-PlacePtr place_here(std::string op) {
+SourceLocationPtr location_here(std::string op) {
   forget_ended_scopes();
   std::string path;
   for (const auto& scope : own_scopes) path += scope->name + "/";
-  return std::make_shared<Place>(
-      Place{std::move(path), locator != nullptr ? locator() : "", std::move(op)});
+  return std::make_shared<SourceLocation>(
+      SourceLocation{std::move(path), locator != nullptr ? locator() : "", std::move(op)});
 }
 
-const PlacePtr& current_place() {
-  static const PlacePtr kNowhere;
-  return wants_places() ? own_place : kNowhere;
+const SourceLocationPtr& current_location() {
+  static const SourceLocationPtr kNowhere;
+  return wants_locations() ? own_place : kNowhere;
 }
 
-void set_current_place(PlacePtr place) { own_place = std::move(place); }
+void set_current_location(SourceLocationPtr place) { own_place = std::move(place); }
 
 Scope::Scope(std::string name) : state_(new State{std::move(name), event_time()}) {
   forget_ended_scopes();
@@ -46,7 +46,7 @@ void Scope::end(std::string kind, std::string detail) {
   if (!state_->is_open.exchange(false) || !is_capturing()) return;
   add_event({.kind = std::move(kind),
              .name = state_->name,
-             .place = *place_here(""),
+             .place = *location_here(""),
              .detail = std::move(detail),
              .start = state_->start});
 }

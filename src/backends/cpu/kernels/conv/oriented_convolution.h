@@ -1,5 +1,5 @@
-// Going forward and going to the image are one computation, from the image that is read to the one
-// that is written. To the image, the window is turned half round and the filter's channels swap.
+// The forward pass and the input gradient are the same computation: each reads one image and writes
+// another. For the input gradient, the window is flipped and the filter's two channel axes swap.
 #pragma once
 
 #include <optional>
@@ -9,12 +9,12 @@
 
 namespace markstep::kernels {
 
-struct Flow : ConvolutionSpec {
-  explicit Flow(const ConvolutionSpec& spec)
+struct OrientedConvolution : ConvolutionSpec {
+  explicit OrientedConvolution(const ConvolutionSpec& spec)
       : ConvolutionSpec(spec),
         is_forward(spec.direction == Direction::kForward),
-        read(is_forward ? spec.image : spec.result),
-        written(is_forward ? spec.result : spec.image) {}
+        read(is_forward ? spec.input : spec.result),
+        written(is_forward ? spec.result : spec.input) {}
 
   // Taps count in the direction of the read image's memory.
   int64_t filter_offset(int64_t tap) const {

@@ -23,7 +23,7 @@ class ProductTest : public KernelTest {
       };
     };
     const auto supply_a = supplier(plain.a.data, a_width),
-               supply_image = supplier(plain.image.data, width);
+               supply_image = supplier(plain.input.data, width);
     Floats got = unwritten(blocks.rows.back() * width);
     const auto twice = [&](int64_t block, Scratch& /*scratch*/) {
       const int64_t *rows = &blocks.rows[block / blocks.column_count()],
