@@ -37,7 +37,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT MARKSTEP_SANITIZE STREQ
   set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
   add_kernels(avx2 LANES 8 CAPABILITY AVX2 FLAGS ${avx2})
   if(NOT MARKSTEP_SANITIZE)
-    add_kernels(avx512 LANES 16 CAPABILITY AVX512 FLAGS ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+    # GCC 12 takes its own AVX-512 intrinsics for uses of uninitialised vectors.
+    add_kernels(avx512 LANES 16 CAPABILITY AVX512
+      FLAGS ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -Wno-uninitialized)
   endif()
   if(MARKSTEP_TESTS)
     # AVX-512's tile shapes in AVX2's instructions, so that any machine can test them.

@@ -97,10 +97,11 @@ Ancestors TraceSplitter::remainder(NodeId done, std::span<const ValueId> given) 
   Ancestors nodes(graph_);
   for (const ValueId value : given) nodes.stop_at(value);
   nodes.add_fallible_nodes(done);
+  const std::vector<NodeId> last = last_writes();
   for (const StorageWrite& write : trace_.writes_) {
     const StorageState* storage = trace_.written_[write.output];
     // A failure may have to bring back a value that was overwritten after `done`.
-    if (storage != nullptr && (write.node_count > done || storage->pending == write.value))
+    if (storage != nullptr && (last[write.output] > done || storage->pending == write.value))
       nodes.add_value(write.value);
   }
   return nodes;

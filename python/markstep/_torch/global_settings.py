@@ -21,7 +21,6 @@ def install() -> None:
     for_fallbacks: dict[str, Callable[..., bool]] = {
         "_set_default_dtype": lambda dtype: dtype is torch.get_default_dtype(),
         "_set_default_tensor_type": lambda _kind: False,
-        "_set_deterministic_algorithms": _is_current_determinism,
         "_set_deterministic_fill_uninitialized_memory": _equals(
             "_get_deterministic_fill_uninitialized_memory"
         ),
@@ -42,6 +41,8 @@ def install() -> None:
         _run_before_change(setter, is_current, engine.finish_checks)
     for setter, is_current in for_matmuls.items():
         _run_before_change(setter, is_current, engine.finish)
+    # A large `put_` reads this when it writes, which is after its check.
+    _run_before_change("_set_deterministic_algorithms", _is_current_determinism, engine.finish)
 
 
 def _run_before_change(name: str, is_current: Callable[..., bool], run: Callable[[], None]) -> None:

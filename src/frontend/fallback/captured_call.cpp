@@ -168,7 +168,7 @@ bool CapturedCall::has_overlapping_writes() const {
     for (const at::Tensor& other : tensors) {
       if (other.is_same(written) || !other.is_alias_of(written)) continue;
       // An empty `out=` tensor may grow into the other.
-      const bool may_grow = written.numel() == 0 && other.numel() != 0;
+      const bool may_grow = written.numel() == 0;
       if (may_grow || may_overlap(geometry_of(written), geometry_of(other))) return true;
     }
   }

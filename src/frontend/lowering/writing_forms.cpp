@@ -71,10 +71,13 @@ bool is_structured(const c10::OperatorHandle& op) {
 // Whether eager's kernel takes arguments of these dtypes. Some ops convert their result to an
 // `out=` tensor's dtype and others refuse to, and no schema says which. So the kernel is asked, on
 // tensors of one element.
-bool eager_takes_dtypes(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+bool eager_takes_dtypes(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
+                        DType result) {
   static auto* const kMutex = new LeafMutex;
   static auto* const kTaken = new std::set<std::pair<const void*, Dims>>;
   std::pair<const void*, Dims> key(&op.schema(), {});
+  // A number's type or a rounding mode can change the result's dtype too.
+  key.second.push_back(static_cast<int64_t>(result));
   for (const c10::IValue& argument : arguments) {
     const bool is_tensor = argument.isTensor() && argument.toTensor().defined();
     key.second.push_back(is_tensor ? static_cast<int64_t>(argument.toTensor().scalar_type()) * 2 +
@@ -165,7 +168,7 @@ class WritingForm {
     const c10::ArrayRef<c10::IValue> arguments(call.arguments_, arity_);
     const bool takes_dtype = dtype_argument_ >= 0 && call.is_absent(dtype_argument_);
     if (results.size() != 1 || !(is_pointwise_ || takes_dtype) || !is_arithmetic(to.dtype()) ||
-        !eager_takes_dtypes(op_, arguments)) {
+        !eager_takes_dtypes(op_, arguments, results[0].value.dtype())) {
       return false;
     }
     if (is_pointwise_) {

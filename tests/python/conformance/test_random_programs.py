@@ -3,7 +3,7 @@ from random_networks import check_network
 from random_programs import check_seed, check_seed_at_other_sizes, shrunk
 
 BATCH = 100
-SWITCHED_OFF = ["simplify", "layout", "fuse", "schedule", "memory"]
+SWITCHED_OFF = ["simplify", "unalias", "layout", "fuse", "schedule", "memory"]
 # These act only on values larger than a random program's.
 SWITCHED_OFF_FOR_NETS = ["fold", "pair", "recompute", "join"]
 

@@ -113,3 +113,12 @@ def test_a_destination_of_another_shape_is_resized_with_one_warning(device):
             result = torch.exp(numbers(device, 2, 3), out=numbers(device, 4))
         assert len(caught) == 1
         torch.testing.assert_close(result.cpu(), numbers("cpu", 2, 3).exp())
+
+
+def test_an_accepted_cast_does_not_let_a_lossy_one_through():
+    def raise_to_fraction(device):
+        x, out = numbers(device, 4, dtype=torch.int32), numbers(device, 4, dtype=torch.int64)
+        torch.pow(x, 2, out=out)
+        torch.pow(x, 2.5, out=out)
+
+    check_same_error(raise_to_fraction)

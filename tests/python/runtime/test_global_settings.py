@@ -118,3 +118,11 @@ def test_deterministic_algorithms_fill_new_memory(device, dtype):
     finally:
         torch.use_deterministic_algorithms(False)
     torch.testing.assert_close(got, want, equal_nan=True, check_device=False)
+
+
+def test_a_write_that_a_read_left_pending_keeps_its_setting(device):
+    table = torch.zeros(3000, 300).to(device)
+    table.put_(torch.tensor([1, 2]).to(device), torch.ones(2).to(device))
+    assert (torch.ones(4).to(device) * 2).sum().item() == 8
+    with changed(torch.use_deterministic_algorithms, True, False):
+        assert table.sum().item() == 2

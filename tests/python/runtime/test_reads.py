@@ -3,6 +3,8 @@
 import contextlib
 import gc
 import itertools
+import threading
+import time
 
 import pytest
 import torch
@@ -267,3 +269,21 @@ def test_a_failure_beside_a_read_leaves_eagers_values(device, fails):
         return hidden, trainer.model.state_dict()
 
     torch.testing.assert_close(run(device), run("cpu"), check_device=False, rtol=1e-3, atol=1e-4)
+
+
+def test_a_failure_during_another_threads_read_keeps_the_write_before_it(device):
+    weight, table, square = (torch.zeros(size, size).to(device) for size in (64, 3, 1531))
+    bad_index = torch.tensor([9]).to(device) + 0
+    torch_xla.sync(wait=True)
+    reader = threading.Thread(target=(square @ square).sum().item)
+    weight.add_(1)
+    met.clear_counters()
+    reader.start()
+    while reader.is_alive() and not met.counter_value("UncachedCompile"):
+        time.sleep(0)
+    F.embedding(bad_index, table)
+    weight.fill_(10)
+    reader.join()
+    with pytest.raises(IndexError):
+        torch_xla.sync(wait=True)
+    assert weight.cpu().eq(1).all()

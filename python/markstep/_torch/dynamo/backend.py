@@ -13,7 +13,7 @@ from markstep._torch.dynamo.rng_ops import use_device_generator
 
 # A graph keeps at most this many recordings, for arguments of different sizes or strides.
 _MOST_RECORDINGS = 32
-# An op on PyTorch's own kernel shows its result types at its first call, which spoils a recording.
+# A recording is lost if the trace is submitted in the middle of it, which may not happen again.
 _MOST_ATTEMPTS = 3
 
 # With this option, later graphs contain their writes to their arguments, so a replay makes them.

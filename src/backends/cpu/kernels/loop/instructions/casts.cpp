@@ -1,10 +1,6 @@
 // The instructions that convert between dtypes.
 
-// GCC 12 takes its own AVX-512 conversion to float16 for a use of an uninitialised vector.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
 #include <c10/util/TypeCast.h>
-#pragma GCC diagnostic pop
 
 #include "backends/cpu/kernels/loop/instructions/maps.h"
 #include "support/error.h"
