@@ -56,9 +56,12 @@ Dims pointwise_strides(std::span<const IteratedOperand> operands, const Dims& sh
   for (const IteratedOperand& operand : operands) {
     if (operand.tensor != nullptr) all.push_back(strides_along(operand, shape));
   }
-  if (!have_one_shape) return ordered_strides(shape, all);
+  return have_one_shape ? same_shape_strides(shape, all) : ordered_strides(shape, all);
+}
+
+Dims same_shape_strides(const Dims& shape, std::span<const Dims> operands) {
   const auto all_lie_as = [&](const Dims& wanted) {
-    return std::ranges::all_of(all,
+    return std::ranges::all_of(operands,
                                [&](const Dims& each) { return same_strides(shape, each, wanted); });
   };
   if (Dims wanted = row_major_strides(shape); all_lie_as(wanted)) return wanted;
@@ -66,8 +69,8 @@ Dims pointwise_strides(std::span<const IteratedOperand> operands, const Dims& sh
     if (Dims wanted = dense_strides(shape, channels_last_order(4)); all_lie_as(wanted))
       return wanted;
   }
-  const bool are_alike = std::ranges::count(all, all[0]) == std::ssize(all);
-  return are_alike && is_dense(shape, all[0]) ? all[0] : ordered_strides(shape, all);
+  const bool are_alike = std::ranges::count(operands, operands[0]) == std::ssize(operands);
+  return are_alike && is_dense(shape, operands[0]) ? operands[0] : ordered_strides(shape, operands);
 }
 
 }  // namespace markstep::frontend

@@ -13,6 +13,9 @@ struct IteratedOperand {
 
 Dims pointwise_strides(std::span<const IteratedOperand> operands, const Dims& shape);
 
+// The same for operands that all have this shape, given by their strides.
+Dims same_shape_strides(const Dims& shape, std::span<const Dims> operands);
+
 // The general rule behind that. Each operand's strides have the rank of `shape`, and are 0 where it
 // is broadcast.
 Dims ordered_strides(const Dims& shape, std::span<const Dims> operands);

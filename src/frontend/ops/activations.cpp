@@ -2,6 +2,9 @@
 #include <numbers>
 
 #include "frontend/lowering/pointwise.h"
+#include "frontend/lowering/pointwise_strides.h"
+#include "ir/ops/movement.h"
+#include "ir/ops/views.h"
 
 namespace markstep::frontend {
 namespace {
@@ -122,6 +125,41 @@ Value shrink_backward(Value grad, Value x, const Factor& lambda) {
   return where(abs(x) <= lambda.value(), 0, grad);
 }
 
+// The axis that a GLU halves, if eager takes these arguments.
+std::optional<int64_t> glu_axis(const Tensor& self, int64_t dim) {
+  const auto axis = axis_of(dim, self.rank());
+  return axis && is_floating(self.dtype()) && self.shape()[*axis] % 2 == 0 ? axis : std::nullopt;
+}
+
+std::pair<Value, Value> glu_halves(const Tensor& self, int64_t axis) {
+  const Value x = self.value();
+  const int64_t half = self.shape()[axis] / 2;
+  return {in_opmath(narrow(x, axis, 0, half)), in_opmath(narrow(x, axis, half, half))};
+}
+
+Outcome lower_glu(Call& /*call*/, const Tensor& self, int64_t dim) {
+  const auto axis = glu_axis(self, dim);
+  if (!axis) return kDecline;
+  const auto [signal, control] = glu_halves(self, *axis);
+  const Value y = cast(signal * sigmoid(control), self.dtype());
+  // Eager runs a pointwise kernel on the halves, which are views with the input's strides.
+  return give(Result{y, same_shape_strides(y.shape(), {&self.strides(), 1})});
+}
+
+Outcome lower_glu_backward(Call& /*call*/, const Tensor& grad, const Tensor& self, int64_t dim) {
+  const DType dtype = self.dtype();
+  const auto axis = glu_axis(self, dim);
+  if (!axis || grad.dtype() != dtype) return kDecline;
+  Dims half_shape = self.shape();
+  half_shape[*axis] /= 2;
+  if (grad.shape() != half_shape) return kDecline;
+  const auto [signal, control] = glu_halves(self, *axis);
+  // Eager stores the gate, and so rounds it to a 16-bit dtype.
+  const Value gate = in_opmath(cast(sigmoid(control), dtype)), wide = in_opmath(grad.value());
+  const Values parts = {cast(gate * wide, dtype), cast((1 - gate) * gate * signal * wide, dtype)};
+  return give(contiguous(concat(parts, *axis)));
+}
+
 void add_smooth_activations(Lowerings& ops) {
   using enum Takes;
   add_pointwise(ops, {"sigmoid_backward"}, kInexact, sigmoid_backward, kActivation);
@@ -140,6 +178,8 @@ void add_smooth_activations(Lowerings& ops) {
                 kActivation | kContiguousResult);
   add_pointwise(ops, {"log_sigmoid_backward"}, kFloats, log_sigmoid_backward,
                 kActivation | kResultLikeFirst);
+  ops.add("glu", lower_glu);
+  ops.add("glu_backward", lower_glu_backward);
 }
 
 void add_piecewise_activations(Lowerings& ops) {

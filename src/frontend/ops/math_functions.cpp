@@ -74,6 +74,24 @@ Value log_add_exp(Value a, Value b) {
   return maximum(a, b) + log1p(exp(-gap));
 }
 
+// A negative `eps` means no clamping. Eager rounds every step of these two ops to a 16-bit dtype,
+// so they do not run in float32.
+Value logit(Value x, const std::optional<Factor>& eps) {
+  if (eps && eps->number().real >= 0) {
+    // This is no `clamp`: where the limits cross, eager tries the lower one first.
+    const Value least = eps->value();
+    x = where(x < least, least, at_most(x, 1 - least));
+  }
+  return log(x / (1 - x));
+}
+
+Value logit_backward(Value grad, Value x, const std::optional<Factor>& eps) {
+  const Value slope = grad / (x * (1 - x));
+  if (!eps || eps->number().real < 0) return where(both(x >= 0, x <= 1), slope, NAN);
+  const Value least = eps->value();
+  return where(both(x >= least, x <= 1 - least), slope, 0);
+}
+
 void add_transcendentals(Lowerings& ops) {
   using enum Takes;
   const std::pair<std::string_view, Value (*)(Value)> functions[] = {
@@ -93,6 +111,8 @@ void add_transcendentals(Lowerings& ops) {
   add_pointwise(
       ops, {"atan2"}, kFloats, [](Value y, Value x) { return atan2(y, x); }, kIntegersBecomeFloats);
   add_pointwise(ops, {"hypot"}, kFloats, [](Value a, Value b) { return hypot(a, b); });
+  add_pointwise(ops, {"logit"}, kFloats, logit, kIntegersBecomeFloats);
+  add_pointwise(ops, {"logit_backward"}, kFloats, logit_backward);
   add_pointwise(ops, {"logaddexp"}, kFloats, log_add_exp, kInOpmath);
   add_pointwise(ops, {"xlogy.Tensor", "xlogy.Scalar_Self", "xlogy.Scalar_Other"}, kFloats,
                 times_log<log>, kIntegersBecomeFloats);

@@ -44,6 +44,7 @@ INEXACT = (
     )
     | by_name("elu selu mish softplus logsigmoid leaky_relu hardswish hardsigmoid", F)
     | {f"power-{y}": lambda x, y=y: x**y for y in (0, 3, 5, -0.5, 1.75)}
+    | {"logit": torch.logit, "logit-eps": lambda x: x.logit(0.2), "glu": F.glu}
     # Eager's loops disagree on the angle of -0, so it is made +0.
     | {"angle": lambda x: (x + 0).angle(), "decimals": lambda x: x.round(decimals=1)}
 )
@@ -247,6 +248,9 @@ def test_complex_parts(check_calls, dtype):
         lambda x: x.byte().clamp(min=300),
         lambda x: x.byte() ** 300,
         lambda x: F.softshrink(x.float(), -1),
+        lambda x: x.logit_(),
+        lambda x: F.glu(x.float()),
+        lambda x: F.glu(x[:2].float(), 1),
         lambda x: torch.complex(x.float(), x.double()),
         lambda x: x.float() & x,
     ],

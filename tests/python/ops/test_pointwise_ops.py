@@ -90,6 +90,22 @@ CASES = [
     Case("maximum-edges", torch.maximum, [EDGES, EDGES.flip(0)]),
     Case("minimum-edges", torch.minimum, [EDGES, EDGES.flip(0)]),
     Case("silu-saturated", F.silu, [(33,)], values=(-200, 200)),
+    Case("logit", torch.logit, [IMAGE], values=(0.01, 0.99)),
+    *(
+        Case(f"logit-eps-{eps}{kind}", lambda x, eps=eps: x.logit(eps), [x], values=(-0.5, 1.5))
+        for eps in (None, -1.0, 0.0, 0.2)
+        for kind, x in {"": IMAGE, "-edges": EDGES}.items()
+    ),
+    Case("logit-in-place", lambda x: x.clone().logit_(0.2), [IMAGE], values=(0, 1)),
+    *(
+        Case(f"glu-{dim}", lambda x, dim=dim: F.glu(x, dim), [(2, 4, 6, 8)])
+        for dim in (0, 1, 2, -1)
+    ),
+    Case("glu-vector", F.glu, [(2,)]),
+    Case("glu-ones", lambda x: F.glu(x, 1), [(1, 2, 1, 5)]),
+    Case("glu-expanded", lambda x: F.glu(x.expand(3, 4, 6), 1), [(3, 1, 6)]),
+    Case("glu-saturated", F.glu, [(3, 34)], values=(-200, 200)),
+    Case("glu-edges", F.glu, [torch.cartesian_prod(EDGES, EDGES)]),
     Case("prelu", F.prelu, [IMAGE, (3,)]),
     Case("log-add-exp", torch.logaddexp, [IMAGE, (7,)]),
     Case("log-add-exp-edges", torch.logaddexp, [EDGES[:, None], EDGES]),
