@@ -28,7 +28,7 @@
 
 namespace markstep {
 
-enum Trait : uint16_t {
+enum Trait : uint16_t {  // NOLINT(performance-enum-size): the next trait needs a ninth bit.
   kNoTraits = 0,
   kSource = 1,       // Given to the program, not computed by it.
   kView = 2,         // Addresses its first input anew, and moves no data.

@@ -22,25 +22,34 @@ void deliver(const at::Tensor& found, const Geometry& expected, std::byte* to) {
   copy_elements(found, borrowed_storage(to, bytes), target);
 }
 
-// A few kernels choose the shape of a result by an operand's strides, as `_embedding_bag` does.
-// If a run on compact operands goes wrong, the kernel therefore gets one with eager's strides.
-std::vector<at::Tensor> run_kernel(const TypedAtenCall& typed, std::vector<at::Tensor> tensors,
-                                   std::span<const Element> numbers) {
-  try {
-    return typed.results_of(tensors, typed.call.run(tensors, numbers));
-  } catch (const c10::Error&) {
-    const auto has_gaps = [](const AtenOperand& each) {
-      return compacted(each.geometry) != each.geometry;
-    };
-    if (!typed.written.empty() || std::ranges::none_of(typed.operands, has_gaps)) throw;
+// The view with each of its gaps cut to one element, so that it is contiguous in no new way.
+Geometry with_least_gaps(Geometry view) {
+  const Dims order = memory_order(view.sizes, view.strides);
+  int64_t extent = 1, new_extent = 1;
+  for (const int64_t axis : std::views::reverse(order)) {
+    int64_t& stride = view.strides[axis];
+    if (view.sizes[axis] == 1 || stride == 0) continue;
+    const int64_t gap = stride == extent ? 0 : 1;
+    extent = stride * view.sizes[axis];
+    stride = new_extent + gap;
+    new_extent = stride * view.sizes[axis];
   }
+  return view;
+}
+
+// What an op saves for its backward pass may depend on whether an operand is contiguous: `det` then
+// factors the transpose. So an op with several results gets its operands with gaps where eager's
+// have them.
+void restore_gaps(const TypedAtenCall& typed, std::vector<at::Tensor>& tensors) {
+  if (typed.results.size() < 2) return;
   for (size_t index = 0; index < tensors.size(); ++index) {
-    const AtenOperand& operand = typed.operands[index];
+    AtenOperand operand = typed.operands[index];
+    if (operand.is_written || compacted(operand.geometry) == operand.geometry) continue;
+    operand.geometry = with_least_gaps(operand.geometry);
     const c10::Storage storage = zeroed_storage(operand.geometry.end_byte());
-    if (operand.geometry.numel() != 0) copy_elements(tensors[index], storage, operand.geometry);
+    copy_elements(tensors[index], storage, operand.geometry);
     tensors[index] = operand.on(storage);
   }
-  return typed.results_of(tensors, typed.call.run(tensors, numbers));
 }
 
 }  // namespace
@@ -90,7 +99,8 @@ void AtenNode::run(size_t input_count, std::byte* const* addresses) const {
       std::memcpy(numbers.emplace_back().bits.data(), *next_input++, sizeof(int64_t));
   }
   try {
-    const auto found = run_kernel(*call, std::move(tensors), numbers);
+    restore_gaps(*call, tensors);
+    const auto found = call->results_of(tensors, call->call.run(tensors, numbers));
     if (is_dry_run) {
       *results[0] = std::byte{0};
       return;

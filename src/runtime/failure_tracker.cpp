@@ -22,8 +22,9 @@ void FailureTracker::end_checks() const {
 bool FailureTracker::should_run(NodeId node, std::span<const ValueId> writes) {
   if (is_sound()) return true;
   // The other replicas must not apply a step that this one undoes.
-  if (graph_.op(node).is(kStarts) && graph_.origin(node) > job_.failed_node)
-    poison(graph_.result(node), job_.failure);
+  if (graph_.op(node).is(kStarts) && graph_.origin(node) > job_.failed_node) {
+    for (const ValueId result : graph_.results(node)) poison(result, job_.failure);
+  }
   return std::ranges::any_of(writes, [&](ValueId value) { return !poisoned_->cause(value); });
 }
 

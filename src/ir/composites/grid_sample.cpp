@@ -23,18 +23,18 @@ class SampledAxis {
 
   SampledAxis(const GridSampleParams& how, Value input, Value grid, int64_t axis)
       : how_(how), axis_(axis), length_(static_cast<double>(input.shape()[axis])) {
-    const Dims points = grid.shape();
-    const Value coordinate = reshape(cast(narrow(grid, 3, 3 - axis, 1), input.dtype()),
-                                     {points[0], 1, 1, 1, points[1] * points[2]});
+    const Dims& points = grid.shape();
+    const Value coordinate =
+        reshape(narrow(grid, 3, 3 - axis, 1), {points[0], 1, 1, 1, points[1] * points[2]});
     const double scale = (how.aligns_corners ? length_ - 1 : length_) / 2;
     const Value from_edge = (coordinate + 1) * scale;
-    point_ = {how.aligns_corners ? from_edge : from_edge - 0.5, constant_like(input, scale)};
+    point_ = {how.aligns_corners ? from_edge : from_edge - 0.5, constant_like(grid, scale)};
   }
 
   Taps taps() const {
     using Interpolation = GridSampleParams::Interpolation;
     if (how_.interpolation == Interpolation::kBicubic) return cubic_taps();
-    const auto [position, derivative] = padded(point_);
+    const auto [position, derivative] = in_opmath(padded(point_));
     if (how_.interpolation == Interpolation::kNearest)
       return {index_at(round(position)), constant_like(position, 1), {}};
     const Value before = floor(position), beyond = position - before, offset = tap_numbers(2);
@@ -48,9 +48,16 @@ class SampledAxis {
     Value position, derivative;
   };
 
+  // Eager finds a point in the grid's own dtype, and a 16-bit rounding can move it a whole element.
+  static Point in_opmath(const Point& point) {
+    const DType dtype = opmath_dtype(point.position.dtype());
+    return {cast(point.position, dtype), cast(point.derivative, dtype)};
+  }
+
   Value tap_numbers(int64_t count) const {
     const Value like = point_.position;
-    return cast(along_axis(emit(like.graph(), Iota{count}), axis_, like.rank()), like.dtype());
+    return cast(along_axis(emit(like.graph(), Iota{count}), axis_, like.rank()),
+                opmath_dtype(like.dtype()));
   }
 
   // A NaN is out of range too.
@@ -82,15 +89,16 @@ class SampledAxis {
   // Keys' cubic convolution. Here the padding moves each tap, and not the point.
   Taps cubic_taps() const {
     constexpr double kA = -0.75;
-    const Value before = floor(point_.position), offset = tap_numbers(4) - 1;
-    const Value d = abs(point_.position - before - offset);
+    const Point point = in_opmath(point_);
+    const Value before = floor(point.position), offset = tap_numbers(4) - 1;
+    const Value d = abs(point.position - before - offset);
     const Value is_near = both(offset >= 0, offset <= 1);
     const Value weight = where(is_near, ((kA + 2) * d - (kA + 3)) * d * d + 1,
                                ((kA * d - 5 * kA) * d + 8 * kA) * d - 4 * kA);
     const Value by_distance =
         where(is_near, (3 * (kA + 2) * d - 2 * (kA + 3)) * d, (3 * kA * d - 10 * kA) * d + 8 * kA);
-    return {index_at(padded({before + offset, point_.derivative}).position), weight,
-            where(offset <= 0, by_distance, -by_distance) * point_.derivative};
+    return {index_at(padded({before + offset, point.derivative}).position), weight,
+            where(offset <= 0, by_distance, -by_distance) * point.derivative};
   }
 
   GridSampleParams how_;

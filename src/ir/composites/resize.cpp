@@ -23,8 +23,11 @@ class ResizedAxis {
     if (is_nearest(how)) {
       sources_ = source_at((how == Resizing::kNearest ? at : at + 0.5) * step);
     } else {
-      find_linear_taps(how == Resizing::kLinear ? at_least((at + 0.5) * step - 0.5, 0) : at * step,
-                       x.dtype() == DType::kU8);
+      // The sources and the weights must agree on which side of a whole number a position falls. A
+      // compiler could fuse a multiply-add for only one of them, so the clamp comes in between.
+      find_linear_taps(
+          how == Resizing::kLinear ? at_least((at + 0.5) * step, 0.5) - 0.5 : at * step,
+          x.dtype() == DType::kU8);
     }
   }
 
@@ -38,7 +41,7 @@ class ResizedAxis {
   }
 
   Value backward(Value gradient) const {
-    const Dims shape = gradient.shape();
+    const Dims& shape = gradient.shape();
     const Value terms =
         broadcast(weighted(reshape(gradient, by_tap(shape, 1)), weights_), by_tap(shape, taps()));
     return scatter_slices(broadcast(constant_like(gradient, 0), with_length(shape, length_)), axis_,

@@ -46,8 +46,10 @@ struct ErfApproximation {
   ErfApproximation(double epsilon, double end) : end(end) {
     const Wide negligible = epsilon / 4;
     Wide term = 2 * std::numbers::inv_sqrtpi_v<Wide>;
-    for (int n = 0; std::abs(term) * std::pow(kSeriesEnd, 2 * n) > negligible; term /= -++n)
+    for (int n = 0; std::abs(term) * std::pow(kSeriesEnd, 2 * n) > negligible; ++n) {
       series.push_back(term / (2 * n + 1));
+      term /= -(n + 1);
+    }
 
     const double least = 1 / (end + kPole), most = 1 / (kSeriesEnd + kPole);
     scale = 2 / (most - least);

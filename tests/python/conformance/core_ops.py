@@ -77,12 +77,14 @@ def problems_of(name, calls, exports=False):
             yield call, error
     torch_xla.sync(wait=True)
     has_values = name not in UNINITIALISED and torch.Tag.nondeterministic_seeded not in op.tags
+    # A gradient's terms may cancel, so it is also judged against float64.
+    stage = "backward" if "backward" in name else FORWARD
     for call, got in recorded:
         [(_, want)] = run(call, "cpu")
         references = References(lambda device, change, call=call: run(call, device, change))
         try:
             both = (without_choice_among_ties(name, call, each) for each in (got, want))
-            assert_alike(*both, True, references.judge(0, FORWARD) if has_values else None)
+            assert_alike(*both, True, references.judge(0, stage) if has_values else None)
         except Exception as error:
             yield call, error
 

@@ -5,6 +5,7 @@ still have to agree. Each tensor is held to a tolerance relative to its own larg
 """
 
 import functools
+import re
 
 import pytest
 import torch
@@ -28,6 +29,8 @@ TOLERANCES = {
 # be so many times that.
 NUDGED_RUNS, NOISE_FACTOR = 6, 4
 MOST_RELATIVE_NOISE = 1e-2
+# The device takes CUDA's dtypes, so it goes on where a CPU kernel lacks one.
+LACKS_CUDA_DTYPE = re.compile(r"not implemented for '(ComplexHalf|Half|BFloat16|Float8\w+)'")
 
 
 def check_stages(sample, values=True, may_raise=False, runs=2):
@@ -53,6 +56,8 @@ def check_stages(sample, values=True, may_raise=False, runs=2):
                 raise
         if error is not None and len(found) < len(wanted) + (wanted_error is None):
             raise error
+        if len(found) > len(wanted) and LACKS_CUDA_DTYPE.search(str(wanted_error)):
+            continue
         assert (len(found), type(error)) == (len(wanted), type(wanted_error)), (
             f"after {[name for name, _ in wanted]} eager raises {wanted_error!r}, but after "
             f"{[name for name, _ in found]} we give {error!r}"
