@@ -91,14 +91,16 @@ class SampledAxis {
     constexpr double kA = -0.75;
     const Point point = in_opmath(point_);
     const Value before = floor(point.position), offset = tap_numbers(4) - 1;
-    const Value d = abs(point.position - before - offset);
+    // Eager evaluates the polynomials in the grid's dtype too, where their terms partly cancel.
+    const Value d = cast(abs(point.position - before - offset), point_.position.dtype());
     const Value is_near = both(offset >= 0, offset <= 1);
     const Value weight = where(is_near, ((kA + 2) * d - (kA + 3)) * d * d + 1,
                                ((kA * d - 5 * kA) * d + 8 * kA) * d - 4 * kA);
     const Value by_distance =
         where(is_near, (3 * (kA + 2) * d - 2 * (kA + 3)) * d, (3 * kA * d - 10 * kA) * d + 8 * kA);
-    return {index_at(padded({before + offset, point.derivative}).position), weight,
-            where(offset <= 0, by_distance, -by_distance) * point.derivative};
+    return {index_at(padded({before + offset, point.derivative}).position),
+            cast(weight, offset.dtype()),
+            cast(where(offset <= 0, by_distance, -by_distance), offset.dtype()) * point.derivative};
   }
 
   GridSampleParams how_;

@@ -73,7 +73,7 @@ void scatter(const Patch& patch, std::byte* tile) {
 
 template <class Held, math::Lanes (*kConvert)(math::Lanes)>
 void convert_tile(const Patch& patch, std::byte* tile) {
-  constexpr int64_t kParts = sizeof(Held) / sizeof(uint32_t);
+  constexpr int64_t kParts = sizeof(Held) / sizeof(uint32_t);  // NOLINT(*-sizeof-expression)
   auto* lanes = reinterpret_cast<float*>(tile);
   for_each_vector(patch.rows * patch.columns * kParts, [&](int64_t at, int64_t count) MS_INLINE {
     store(lanes + at, kConvert(load(lanes + at, count)).value, count);
