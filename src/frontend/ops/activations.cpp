@@ -208,9 +208,10 @@ void add_piecewise_activations(Lowerings& ops) {
   add_pointwise(ops, {"hardtanh_backward"}, kFloats, hardtanh_backward, kSameDType);
   add_pointwise(
       ops, {"hardsigmoid"}, kFloats, [](Value x) { return hard_gate(x) / 6; }, kActivation);
+  // Eager rounds the sixth to float32 even for float64 tensors.
   add_pointwise(
       ops, {"hardsigmoid_backward"}, kFloats,
-      [](Value grad, Value x) { return where(both(x > -3, x < 3), grad * (1.0 / 6), 0); },
+      [](Value grad, Value x) { return where(both(x > -3, x < 3), grad * double{1.0F / 6}, 0); },
       kActivation);
   add_pointwise(
       ops, {"hardswish"}, kFloats, [](Value x) { return x * hard_gate(x) / 6; }, kActivation);
