@@ -30,7 +30,9 @@ TOLERANCES = {
 NUDGED_RUNS, NOISE_FACTOR = 6, 4
 MOST_RELATIVE_NOISE = 1e-2
 # The device takes CUDA's dtypes, so it goes on where a CPU kernel lacks one.
-LACKS_CUDA_DTYPE = re.compile(r"not implemented for '(ComplexHalf|Half|BFloat16|Float8\w+)'")
+LACKS_CUDA_DTYPE = re.compile(
+    r"not implemented for '(ComplexHalf|Half|BFloat16|Float8\w+)'|abs_cpu.*'Bool'"
+)
 
 
 def check_stages(sample, values=True, may_raise=False, runs=2):
