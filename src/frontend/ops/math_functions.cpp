@@ -95,12 +95,11 @@ Value logit_backward(Value grad, Value x, const std::optional<Factor>& eps) {
 void add_transcendentals(Lowerings& ops) {
   using enum Takes;
   const std::pair<std::string_view, Value (*)(Value)> functions[] = {
-      {"sqrt", sqrt},      {"exp", exp},        {"exp2", exp2},   {"expm1", expm1},
-      {"log", log},        {"log2", log2},      {"log10", log10}, {"log1p", log1p},
-      {"sin", sin},        {"cos", cos},        {"tan", tan},     {"asin", asin},
-      {"acos", acos},      {"atan", atan},      {"sinh", sinh},   {"cosh", cosh},
-      {"tanh", tanh},      {"asinh", asinh},    {"acosh", acosh}, {"atanh", atanh},
-      {"angle", angle_of}, {"sigmoid", sigmoid}};
+      {"sqrt", sqrt},      {"exp", exp},     {"exp2", exp2},   {"expm1", expm1}, {"log", log},
+      {"log2", log2},      {"log10", log10}, {"log1p", log1p}, {"sin", sin},     {"cos", cos},
+      {"tan", tan},        {"asin", asin},   {"acos", acos},   {"atan", atan},   {"sinh", sinh},
+      {"cosh", cosh},      {"tanh", tanh},   {"asinh", asinh}, {"acosh", acosh}, {"atanh", atanh},
+      {"sigmoid", sigmoid}};
   for (const auto& [name, function] : functions)
     add_pointwise(ops, {name}, kInexact, function, kIntegersBecomeFloats);
   add_pointwise(
@@ -132,9 +131,21 @@ void add_roundings(Lowerings& ops) {
   add_pointwise(ops, {"nan_to_num"}, kOrdered | kComplex, nan_to_num, kResultLikeFirst);
 }
 
+// For a complex operand, eager makes the real result in another way, and so with other strides.
+void add_real_valued(Lowerings& ops, std::string name, Takes takes, Value (*function)(Value),
+                     unsigned options, unsigned complex_options) {
+  const Lowering of_real = pointwise_lowering(takes, function, options);
+  const Lowering of_complex = pointwise_lowering(takes, function, complex_options);
+  ops.add_raw(std::move(name), [of_real, of_complex](Call& call) {
+    Tensor x;
+    return call.get(0, x) && is_complex(x.dtype()) ? of_complex(call) : of_real(call);
+  });
+}
+
 void add_signs_and_parts(Lowerings& ops) {
   using enum Takes;
-  add_pointwise(ops, {"abs"}, kBooleans | kNumbers, abs);
+  add_real_valued(ops, "abs", kBooleans | kNumbers, abs, 0, kResultLikeFirst);
+  add_real_valued(ops, "angle", kInexact, angle_of, kIntegersBecomeFloats, kContiguousResult);
   add_pointwise(ops, {"sign"}, kBooleans | kReals, sign_of);
   add_pointwise(ops, {"sgn"}, kBooleans | kNumbers, sign_of);
   add_pointwise(

@@ -257,3 +257,10 @@ def test_complex_parts(check_calls, dtype):
 )
 def test_bad_arguments_raise_eagers_errors(action):
     check_same_error(lambda device: action(torch.ones(3, dtype=torch.int32).to(device)))
+
+
+@pytest.mark.parametrize("function", [torch.abs, torch.angle])
+def test_a_real_result_of_complex_numbers_has_eagers_strides(function, device):
+    whole = torch.randn(4, 6, dtype=torch.complex64)
+    for view in (lambda x: x.T, lambda x: x.T[::2], lambda x: x[:1, 1::6]):
+        assert function(view(whole.to(device))).stride() == function(view(whole)).stride()
