@@ -115,6 +115,21 @@ def rng_state(device: int) -> int:
     """The whole state of the device's random numbers, in [0, 2**63)."""
 
 def set_rng_state(device: int, state: int) -> None: ...
+def draw_from_host() -> None:
+    """From now on the device's random ops take their keys from the host's default generator."""
+
+def autocast_as_host() -> None:
+    """From now on autocast gives the device's tensors exactly the dtypes of the CPU's."""
+
+def enable_mixing() -> None:
+    """From now on one call may take tensors of the host and of the device."""
+
+def adopt_custom_ops() -> None:
+    """Brings newly defined ops under mixing and autocast."""
+
+def gradient_devices() -> list[str]:
+    """Where the running autograd node must send each gradient that is wanted."""
+
 def counter_names() -> list[str]: ...
 def counter_value(name: str) -> int | None: ...
 def metric_names() -> list[str]: ...

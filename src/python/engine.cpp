@@ -109,6 +109,7 @@ PYBIND11_MODULE(_engine, module) {
   define_recovery(module);
   define_kernel_facts(module);
   define_metrics(module);
+  define_mixing(module);
   define_pjrt(module);
   define_replicas(module);
   define_profiler(module);

@@ -20,6 +20,7 @@ void define_resources(py::module_& module);
 void define_recovery(py::module_& module);
 void define_kernel_facts(py::module_& module);
 void define_metrics(py::module_& module);
+void define_mixing(py::module_& module);
 void define_pjrt(py::module_& module);
 void define_replicas(py::module_& module);
 void define_profiler(py::module_& module);

@@ -1,75 +1,50 @@
 // Autocast follows the CPU's lists of ops. Beyond them, softmax and batch norm run in float32, as
-// under PyTorch/XLA.
+// under PyTorch/XLA, unless the device stands in for the host.
 #include "frontend/device/autocast.h"
 
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
 #include <algorithm>
+#include <atomic>
 
+#include "frontend/device/autocast_policy.h"
 #include "frontend/registration.h"
 #include "runtime/aten_call.h"
-
-// From ATen/autocast_mode.h, which includes every operator's header.
-namespace at::autocast {
-TORCH_API at::ScalarType get_autocast_dtype(at::DeviceType device_type);
-TORCH_API Tensor cached_cast(at::ScalarType to_type, const Tensor& arg,
-                             c10::DeviceType device_type);
-}  // namespace at::autocast
 
 namespace markstep::frontend {
 namespace {
 
-enum class Policy : uint8_t { kNarrow, kFloat32, kWidest };
-
-constexpr std::string_view kNarrow[] = {"_addmm_activation",
-                                        "_convolution",
-                                        "_native_multi_head_attention",
-                                        "addbmm",
-                                        "addmm",
-                                        "baddbmm",
-                                        "bmm",
-                                        "conv1d",
-                                        "conv2d",
-                                        "conv3d",
-                                        "conv_tbc",
-                                        "conv_transpose1d",
-                                        "conv_transpose2d",
-                                        "conv_transpose3d",
-                                        "linalg_vecdot",
-                                        "linear",
-                                        "matmul",
-                                        "mm",
-                                        "prelu",
-                                        "scaled_dot_product_attention"};
-constexpr std::string_view kWidest[] = {"cat", "index_copy", "stack"};
 constexpr std::string_view kAlsoFloat32[] = {"aten::batch_norm", "aten::log_softmax.int",
                                              "aten::softmax.int"};
 
+std::atomic<bool> casts_as_host = false;
+
 bool is_cast(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.is_xla() && tensor.is_floating_point() &&
-         tensor.scalar_type() != c10::kDouble;
+  return tensor.defined() && (tensor.is_xla() || (casts_as_host && tensor.is_cpu())) &&
+         tensor.is_floating_point() && tensor.scalar_type() != c10::kDouble;
 }
 
-c10::ScalarType target_dtype(Policy policy, c10::ArrayRef<c10::IValue> arguments) {
+c10::ScalarType target_dtype(CastPolicy policy, c10::ArrayRef<c10::IValue> arguments) {
   c10::ScalarType dtype =
-      policy == Policy::kFloat32 ? c10::kFloat : at::autocast::get_autocast_dtype(c10::kXLA);
+      policy == CastPolicy::kFloat32 ? c10::kFloat : at::autocast::get_autocast_dtype(c10::kXLA);
   for (const c10::IValue& argument : arguments) {
     for_each_tensor(argument, [&](const at::Tensor& tensor) {
-      if (policy == Policy::kWidest && is_cast(tensor) && tensor.scalar_type() != dtype)
+      if (policy == CastPolicy::kWidest && is_cast(tensor) && tensor.scalar_type() != dtype)
         dtype = c10::kFloat;
     });
   }
   return dtype;
 }
 
-template <Policy kPolicy>
-void cast_and_call(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastXLA);
-  const std::vector<c10::Argument>& declared = op.schema().arguments();
-  const c10::ScalarType dtype = target_dtype(kPolicy, torch::jit::last(*stack, declared.size()));
+void cast_and_call(CastPolicy policy, const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::DispatchKeySet own(c10::DispatchKey::AutocastXLA);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(
+      casts_as_host ? own.add(c10::DispatchKey::AutocastCPU) : own);
+  const size_t arity = op.schema().arguments().size();
+  const c10::ScalarType dtype = target_dtype(policy, torch::jit::last(*stack, arity));
   const auto cast = [&](const at::Tensor& tensor) {
-    return is_cast(tensor) ? at::autocast::cached_cast(dtype, tensor, c10::kXLA) : tensor;
+    return is_cast(tensor) ? at::autocast::cached_cast(dtype, tensor, tensor.device().type())
+                           : tensor;
   };
   // Batch norm updates its statistics in place, so its input follows them.
   const bool is_batch_norm = op.schema().name() == "aten::batch_norm";
@@ -77,10 +52,9 @@ void cast_and_call(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     return value.isTensor() && is_cast(value.toTensor()) &&
            value.toTensor().scalar_type() != c10::kFloat;
   };
-  if (is_batch_norm && is_narrow(torch::jit::peek(*stack, 3, declared.size())))
-    return op.callBoxed(stack);
-  for (size_t index = 0; index < declared.size(); ++index) {
-    c10::IValue& argument = torch::jit::peek(*stack, index, declared.size());
+  if (is_batch_norm && is_narrow(torch::jit::peek(*stack, 3, arity))) return op.callBoxed(stack);
+  for (size_t index = 0; index < arity; ++index) {
+    c10::IValue& argument = torch::jit::peek(*stack, index, arity);
     if (argument.isTensor()) {
       argument = cast(argument.toTensor());
     } else if (argument.isTensorList()) {
@@ -92,13 +66,29 @@ void cast_and_call(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.callBoxed(stack);
 }
 
-torch::CppFunction kernel_for(std::string_view name) {
-  using torch::CppFunction;
-  if (std::ranges::count(kNarrow, name) != 0)
-    return CppFunction::makeFromBoxedFunction<cast_and_call<Policy::kNarrow>>();
-  if (std::ranges::count(kWidest, name) != 0)
-    return CppFunction::makeFromBoxedFunction<cast_and_call<Policy::kWidest>>();
-  return CppFunction::makeFromBoxedFunction<cast_and_call<Policy::kFloat32>>();
+// The kernel of an op that is in one of the CPU's lists. Its first call finds out which.
+class ListedKernel final : public c10::OperatorKernel {
+ public:
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
+                  torch::jit::Stack* stack) {
+    if (!is_known_) {
+      policy_ = host_cast_policy(op, torch::jit::last(*stack, op.schema().arguments().size()));
+      is_known_ = true;
+    }
+    cast_and_call(policy_, op, stack);
+  }
+
+ private:
+  std::atomic<CastPolicy> policy_ = CastPolicy::kFloat32;
+  std::atomic<bool> is_known_ = false;
+};
+
+void also_in_float32(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                     torch::jit::Stack* stack) {
+  if (!casts_as_host) return cast_and_call(CastPolicy::kFloat32, op, stack);
+  op.redispatchBoxed(
+      keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::AutocastXLA),
+      stack);
 }
 
 }  // namespace
@@ -108,16 +98,19 @@ std::optional<c10::ScalarType> autocast_dtype() {
   return at::autocast::get_autocast_dtype(c10::kXLA);
 }
 
+void autocast_as_host() { casts_as_host = true; }
+
 void register_autocast(torch::Library& autocast) {
-  constexpr std::string_view kSpace = "aten::";
+  using torch::CppFunction;
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
     const auto op = c10::Dispatcher::singleton().findSchema(name);
+    if (!op || name.getNamespace() != "aten") continue;
     const std::string overload = c10::toString(name);
-    if (op && overload.starts_with(kSpace) &&
-        (op->hasKernelForDispatchKey(c10::DispatchKey::AutocastCPU) ||
-         std::ranges::count(kAlsoFloat32, overload) != 0)) {
+    if (op->hasKernelForDispatchKey(c10::DispatchKey::AutocastCPU)) {
       autocast.impl(overload.c_str(),
-                    kernel_for(std::string_view(name.name).substr(kSpace.size())));
+                    CppFunction::makeFromBoxedFunctor(std::make_unique<ListedKernel>()));
+    } else if (std::ranges::count(kAlsoFloat32, overload) != 0) {
+      autocast.impl(overload.c_str(), CppFunction::makeFromBoxedFunction<also_in_float32>());
     }
   }
 }

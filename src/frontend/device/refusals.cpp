@@ -2,6 +2,7 @@
 
 #include <torch/library.h>
 
+#include "frontend/mixing/mixing.h"
 #include "frontend/registration.h"
 #include "support/error.h"
 
@@ -21,6 +22,11 @@ void refuse(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* /*st
             op.schema().name(), kind));
 }
 
+// A host tensor of such a kind and a dense one on the device add up to the same dispatch key.
+void mix_or_refuse(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  if (!try_mixed_call(op, *stack)) refuse(op, keys, stack);
+}
+
 // A factory's tensors may all be on the host. Then only its device argument shows that the call is
 // ours.
 void refuse_nested_factory(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
@@ -29,7 +35,7 @@ void refuse_nested_factory(const c10::OperatorHandle& op, c10::DispatchKeySet ke
   };
   if (keys.has(Key::XLA) ||
       std::ranges::any_of(torch::jit::last(*stack, op.schema().arguments().size()), names_xla)) {
-    refuse(op, c10::DispatchKeySet(Key::NestedTensorXLA), stack);
+    return mix_or_refuse(op, c10::DispatchKeySet(Key::NestedTensorXLA), stack);
   }
   op.redispatchBoxed(
       keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, Key::BackendSelect), stack);
@@ -46,7 +52,7 @@ void register_refusals() {
   using torch::CppFunction;
   for (const Key key :
        {Key::SparseXLA, Key::SparseCsrXLA, Key::NestedTensorXLA, Key::QuantizedXLA}) {
-    library("_", key).fallback(CppFunction::makeFromBoxedFunction<refuse>());
+    library("_", key).fallback(CppFunction::makeFromBoxedFunction<mix_or_refuse>());
     library("aten", key).impl("_to_copy", CppFunction::makeFromBoxedFunction<refuse>());
   }
   library("aten", Key::BackendSelect)

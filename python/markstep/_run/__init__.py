@@ -1,0 +1,1 @@
+"""Runs scripts that were written for the CPU on the device."""

@@ -1,0 +1,100 @@
+"""Accepts a gradient on the other side from its tensor, wherever a script can hand one over."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+from torch.utils.hooks import BackwardHook
+
+from markstep._runtime.dispatch_modes import hide_from_dynamo
+from markstep._runtime.native import engine
+from markstep._torch.patching import wrap
+
+
+def install() -> None:
+    wrap(torch.autograd, "_make_grads", _make_root_gradients)
+    for name in ("apply", "apply_boxed"):
+        if hasattr(BackwardCFunction, name):
+            wrap(BackwardCFunction, name, _run_custom_backward)
+    wrap(Tensor, "register_hook", _register_hook)
+    wrap(BackwardHook, "__init__", _prepare_module_hooks)
+    hide_from_dynamo(_set_attribute, callees_too=True)
+    Tensor.__setattr__ = _set_attribute  # type: ignore[method-assign, assignment, unused-ignore]
+
+
+def is_across(tensor: Tensor, device: torch.device) -> bool:
+    """Whether one of the two is the host, and the other our device."""
+    return {tensor.device.type, device.type} == {"cpu", "xla"}
+
+
+def _on(device: torch.device, gradient: Any) -> Any:
+    if not isinstance(gradient, Tensor) or not is_across(gradient, device):
+        return gradient
+    # The device has no sparse tensors.
+    return gradient.to_dense().to(device)
+
+
+def _beside(tensor: object, gradient: Any) -> Any:
+    return _on(tensor.device, gradient) if isinstance(tensor, Tensor) else gradient
+
+
+def _make_root_gradients(
+    original: Callable[..., Any], outputs: Sequence[object], *args: Any, **kwargs: Any
+) -> tuple[Any, ...]:
+    return tuple(map(_beside, outputs, original(outputs, *args, **kwargs)))
+
+
+def _run_custom_backward(original: Callable[..., Any], context: Any, *args: Any) -> Any:
+    result = original(context, *args)
+    gradients = list(result) if isinstance(result, tuple) else [result]
+    wanted = [index for index, is_wanted in enumerate(context.needs_input_grad) if is_wanted]
+    devices = engine.gradient_devices()
+    # The counts differ if the script has called the node itself, or returned too few gradients.
+    if len(wanted) != len(devices) or len(gradients) < len(context.needs_input_grad):
+        return result
+    for index, device in zip(wanted, devices, strict=True):
+        gradients[index] = _on(torch.device(device), gradients[index])
+    return tuple(gradients) if isinstance(result, tuple) else gradients[0]
+
+
+def _register_hook(original: Callable[..., Any], tensor: Tensor, hook: Callable[..., Any]) -> Any:
+    @functools.wraps(hook)
+    def placed_hook(gradient: Any) -> Any:
+        return _beside(gradient, hook(gradient))
+
+    return original(tensor, placed_hook)
+
+
+def _prepare_module_hooks(
+    original: Callable[..., None], self: BackwardHook, *args: Any, **kwargs: Any
+) -> None:
+    original(self, *args, **kwargs)
+    self.user_hooks = [functools.partial(_run_module_hook, hook) for hook in self.user_hooks]
+    self.user_pre_hooks = [
+        functools.partial(_run_module_hook, hook) for hook in self.user_pre_hooks
+    ]
+
+
+def _run_module_hook(
+    hook: Callable[..., Any], module: object, replaced: Sequence[object], *args: Any
+) -> Any:
+    result = hook(module, replaced, *args)
+    if not isinstance(result, tuple | list) or len(result) != len(replaced):
+        return result
+    return tuple(map(_beside, replaced, result))
+
+
+def _set_attribute(tensor: Tensor, name: str, value: Any) -> None:
+    """Lets `tensor.grad` be any tensor of either side, and not a copy that would miss writes."""
+    set_plainly = super(Tensor, tensor).__setattr__
+    if name in ("grad", "_grad") and isinstance(value, Tensor) and is_across(value, tensor.device):
+        # This raises PyTorch's errors for a wrong shape or dtype.
+        set_plainly(
+            name, torch.empty((), dtype=value.dtype, device=tensor.device).expand(value.shape)
+        )
+        torch.ops.markstep._set_gradient(tensor, value)
+    else:
+        set_plainly(name, value)

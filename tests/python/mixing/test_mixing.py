@@ -1,0 +1,27 @@
+"""Host and device tensors in one call, with one state of autocast and of random numbers."""
+
+import json
+from pathlib import Path
+
+import mixed_cases
+import mixed_process
+import pytest
+
+from subprocesses import run_python
+
+NAMES = [
+    name
+    for name in (*vars(mixed_cases), *vars(mixed_process))
+    if name.startswith(("case_", "check_"))
+]
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    return json.loads(run_python(Path(mixed_process.__file__)).stdout)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_acts_as_plain_pytorch(outcomes, name):
+    if outcomes[name]:
+        pytest.fail(outcomes[name], pytrace=False)
