@@ -2,10 +2,27 @@
 
 namespace markstep {
 
-Types Graph::infer(const Op& op, std::span<const ValueId> inputs) const {
+Graph::ValueList::ValueList(const ValueList& other) {
+  for (ValueId value = 0; value < other.size_; ++value)
+    add(other[value].type, other[value].producer);
+}
+
+void Graph::ValueList::add(const Type& type, NodeId producer) {
+  if (size_ == blocks_.size() * kBlockSize)
+    blocks_.push_back(std::make_unique_for_overwrite<Block>());
+  ValueInfo& added = (*this)[size_++];
+  added.type = type;
+  added.producer = producer;
+}
+
+c10::SmallVector<const Type*, 4> Graph::types_of(std::span<const ValueId> values) const {
   c10::SmallVector<const Type*, 4> types;
-  for (const ValueId input : inputs) types.push_back(&type(input));
-  return op.infer(InputTypes(types));
+  for (const ValueId value : values) types.push_back(&type(value));
+  return types;
+}
+
+Types Graph::infer(const Op& op, std::span<const ValueId> inputs) const {
+  return op.infer(InputTypes(types_of(inputs)));
 }
 
 ValueId Graph::add(Op op, std::span<const ValueId> inputs) {
@@ -15,20 +32,28 @@ ValueId Graph::add(Op op, std::span<const ValueId> inputs) {
 
 ValueId Graph::add(Op op, std::span<const ValueId> inputs, std::span<const Type> results) {
   const ValueId first = value_count();
-  hash_ = hash_combine(hash_, op.hash());
-  for (const ValueId input : inputs) hash_ = hash_combine(hash_, input);
-  for (const Type& type : results) values_.push_back({type, node_count()});
-  nodes_.push_back({std::move(op), static_cast<uint32_t>(edges_.size()),
-                    static_cast<uint32_t>(inputs.size()), first,
-                    static_cast<uint32_t>(results.size()), origin_.value_or(node_count())});
-  edges_.insert(edges_.end(), inputs.begin(), inputs.end());
-  return first;
+  for (const Type& type : results) values_.add(type, node_count());
+  return add_node(std::move(op), inputs, first);
 }
 
 ValueId Graph::add_like(const Graph& other, NodeId node, std::span<const ValueId> inputs) {
-  Types types;
-  for (const ValueId result : other.results(node)) types.push_back(other.type(result));
-  return add(other.op(node), inputs, types);
+  const ValueId first = value_count();
+  for (const ValueId result : other.results(node)) values_.add(other.type(result), node_count());
+  return add_node(other.op(node), inputs, first);
+}
+
+ValueId Graph::add_node(Op op, std::span<const ValueId> inputs, ValueId first_result) {
+  nodes_.push_back({std::move(op), static_cast<uint32_t>(edges_.size()),
+                    static_cast<uint32_t>(inputs.size()), first_result,
+                    value_count() - first_result, origin_.value_or(node_count())});
+  for (const ValueId input : inputs) edges_.push_back(input);
+  add_to_hash(node_count() - 1);
+  return first_result;
+}
+
+void Graph::add_to_hash(NodeId node) {
+  hash_ = hash_combine(hash_, op(node).hash());
+  for (const ValueId input : inputs(node)) hash_ = hash_combine(hash_, input);
 }
 
 void Graph::add_output(Output output) {
@@ -39,9 +64,44 @@ void Graph::add_output(Output output) {
 void Graph::clear() {
   nodes_.clear();
   edges_.clear();
-  values_.clear();
+  values_.truncate(0);
   outputs_.clear();
   hash_ = 0;
+}
+
+void Graph::reserve_like(const Graph& other) {
+  nodes_.reserve(other.nodes_.size());
+  edges_.reserve(other.edges_.size());
+  outputs_.reserve(other.outputs_.size());
+}
+
+// Everything moves towards the front, so nothing is overwritten before it is read.
+void Graph::keep_only(const std::vector<bool>& kept) {
+  std::vector<ValueId> renumbered(value_count(), kNoValue);
+  NodeId nodes = 0;
+  ValueId values = 0;
+  uint32_t edges = 0;
+  hash_ = 0;
+  for (NodeId old = 0; old < node_count(); ++old) {
+    if (!kept[old]) continue;
+    const ValueId first_result = values;
+    const uint32_t first_edge = edges;
+    for (const ValueId input : inputs(old)) edges_[edges++] = renumbered[input];
+    for (const ValueId result : results(old)) {
+      values_[values].type = type(result);
+      values_[values].producer = nodes;
+      renumbered[result] = values++;
+    }
+    if (nodes != old) nodes_[nodes] = std::move(nodes_[old]);
+    nodes_[nodes].first_edge = first_edge;
+    nodes_[nodes].first_result = first_result;
+    add_to_hash(nodes++);
+  }
+  nodes_.erase(nodes_.begin() + nodes, nodes_.end());
+  edges_.resize(edges);
+  values_.truncate(values);
+  for (const Output& output : std::exchange(outputs_, {}))
+    add_output({renumbered[output.value], output.replaces});
 }
 
 // Types follow from ops and edges, so they need no comparing.

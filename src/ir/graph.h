@@ -2,8 +2,9 @@
 // their inputs, so every walk is a loop and no depth can overflow the stack.
 #pragma once
 
-#include <deque>
+#include <array>
 #include <initializer_list>
+#include <memory>
 #include <optional>
 #include <ranges>
 #include <span>
@@ -28,7 +29,12 @@ class Graph {
   // The same, for a caller that already knows the result types, layouts included.
   ValueId add(Op op, std::span<const ValueId> inputs, std::span<const Type> results);
   void add_output(Output output);
+  // Keeps its memory, for the next graph.
   void clear();
+  // Makes room for as many nodes as `other` has.
+  void reserve_like(const Graph& other);
+  // Drops the other nodes, which no kept node or output may use. The rest are numbered anew.
+  void keep_only(const std::vector<bool>& kept);
   // Adds a node of another graph, with its types, on these inputs.
   ValueId add_like(const Graph& other, NodeId node, std::span<const ValueId> inputs);
   // Nodes added from now on stand for this node of the recorded graph, and not for themselves.
@@ -36,7 +42,7 @@ class Graph {
   void set_layout(ValueId value, Layout layout) { values_[value].type.layout = layout; }
 
   NodeId node_count() const { return static_cast<NodeId>(nodes_.size()); }
-  ValueId value_count() const { return static_cast<ValueId>(values_.size()); }
+  ValueId value_count() const { return values_.size(); }
   const Op& op(NodeId node) const { return nodes_[node].op; }
   NodeId origin(NodeId node) const { return nodes_[node].origin; }
   std::span<const ValueId> inputs(NodeId node) const {
@@ -62,6 +68,7 @@ class Graph {
   const Op& op_of(ValueId value) const { return op(producer(value)); }
   const std::vector<Output>& outputs() const { return outputs_; }
 
+  c10::SmallVector<const Type*, 4> types_of(std::span<const ValueId> values) const;
   Types infer(const Op& op, std::span<const ValueId> inputs) const;
 
   // Kept up to date as the graph grows.
@@ -82,10 +89,46 @@ class Graph {
     Type type;
     NodeId producer;
   };
+  // Grows a block at a time, so that references to types survive an `add`. A deque does that too,
+  // but allocates for every five values.
+  class ValueList {
+   public:
+    ValueList() = default;
+    ValueList(const ValueList& other);
+    ValueList(ValueList&& other) noexcept { swap(other); }
+    ValueList& operator=(ValueList other) noexcept {
+      swap(other);
+      return *this;
+    }
+    ~ValueList() = default;
+
+    ValueId size() const { return size_; }
+    ValueInfo& operator[](ValueId value) const {
+      return (*blocks_[value / kBlockSize])[value % kBlockSize];
+    }
+    void add(const Type& type, NodeId producer);
+    void truncate(ValueId size) { size_ = size; }
+
+   private:
+    static constexpr ValueId kBlockSize = 32;
+    using Block = std::array<ValueInfo, kBlockSize>;
+
+    void swap(ValueList& other) noexcept {
+      blocks_.swap(other.blocks_);
+      std::swap(size_, other.size_);
+    }
+
+    std::vector<std::unique_ptr<Block>> blocks_;
+    ValueId size_ = 0;
+  };
+
+  // Adds the node whose results are the values from `first_result` on.
+  ValueId add_node(Op op, std::span<const ValueId> inputs, ValueId first_result);
+  void add_to_hash(NodeId node);
 
   std::vector<Node> nodes_;
   std::vector<ValueId> edges_;
-  std::deque<ValueInfo> values_;  // A deque, so that references to types survive an `add`.
+  ValueList values_;
   std::vector<Output> outputs_;
   uint64_t hash_ = 0;
   std::optional<NodeId> origin_;

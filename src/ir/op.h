@@ -4,8 +4,7 @@
 //   attrs()           a tuple of its fields, from which hashing, equality and printing follow
 //   infer(inputs)     its result type or types; it also checks the inputs
 //   view(...)         for a view, how it changes the addressing of its first input
-//   decompose(inputs) its results, computed by simpler ops, for a back end that has no kernel for
-//   it
+//   decompose(inputs) its results, computed by simpler ops, for a back end with no kernel for it
 //
 // `Op` holds any such struct.
 #pragma once
@@ -28,7 +27,7 @@
 
 namespace markstep {
 
-enum Trait : uint16_t {  // NOLINT(performance-enum-size): the next trait needs a ninth bit.
+enum Trait : uint8_t {
   kNoTraits = 0,
   kSource = 1,       // Given to the program, not computed by it.
   kView = 2,         // Addresses its first input anew, and moves no data.

@@ -2,7 +2,7 @@
 
 namespace markstep {
 
-Graph without_dead_nodes(const Graph& graph) {
+Graph without_dead_nodes(Graph graph) {
   std::vector<bool> live(graph.node_count());
   for (const Output& output : graph.outputs()) live[graph.producer(output.value)] = true;
   for (NodeId node = graph.node_count(); node-- > 0;) {
@@ -11,11 +11,8 @@ Graph without_dead_nodes(const Graph& graph) {
     if (!live[node]) continue;
     for (const ValueId input : graph.inputs(node)) live[graph.producer(input)] = true;
   }
-  Rewriter rewriter(graph);
-  for (NodeId node = 0; node < graph.node_count(); ++node) {
-    if (live[node]) rewriter.copy(node, rewriter.inputs(node));
-  }
-  return rewriter.finish();
+  graph.keep_only(live);
+  return graph;
 }
 
 }  // namespace markstep

@@ -11,7 +11,9 @@ class Rewriter {
  public:
   using Ids = c10::SmallVector<ValueId, 4>;
 
-  explicit Rewriter(const Graph& old) : old_(old), mapping_(old.value_count(), kNoValue) {}
+  explicit Rewriter(const Graph& old) : old_(old), mapping_(old.value_count(), kNoValue) {
+    graph_.reserve_like(old);
+  }
 
   Graph& graph() { return graph_; }
   ValueId mapped(ValueId old_value) const { return mapping_[old_value]; }
@@ -48,6 +50,6 @@ class Rewriter {
 };
 
 // Keeps only the fallible nodes, and what they or the outputs need.
-Graph without_dead_nodes(const Graph& graph);
+Graph without_dead_nodes(Graph graph);
 
 }  // namespace markstep

@@ -7,10 +7,6 @@
 
 namespace markstep {
 
-int64_t product(std::span<const int64_t> sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>());
-}
-
 Dims identity_order(int64_t rank) {
   Dims order(rank);
   std::iota(order.begin(), order.end(), 0);

@@ -20,7 +20,11 @@ struct Dims : c10::SmallVector<int64_t, 6> {
   int64_t rank() const { return static_cast<int64_t>(size()); }
 };
 
-int64_t product(std::span<const int64_t> sizes);
+inline int64_t product(std::span<const int64_t> sizes) {
+  int64_t total = 1;
+  for (const int64_t size : sizes) total *= size;
+  return total;
+}
 Dims identity_order(int64_t rank);
 // result[i] = items[order[i]].
 Dims reordered(const Dims& items, const Dims& order);

@@ -1,5 +1,7 @@
 #include "passes/legalise.h"
 
+#include <deque>
+
 #include "ir/ops/elementwise.h"
 #include "ir/rewriter.h"
 
@@ -10,9 +12,7 @@ namespace {
 constexpr size_t kDeepestExpansion = 16;
 
 Support support_of(const Graph& graph, NodeId node, const Target& target) {
-  c10::SmallVector<const Type*, 4> types;
-  for (const ValueId input : graph.inputs(node)) types.push_back(&graph.type(input));
-  return target.support(graph.op(node), InputTypes(types));
+  return target.support(graph.op(node), InputTypes(graph.types_of(graph.inputs(node))));
 }
 
 bool is_legal(Support support) {
@@ -52,7 +52,7 @@ class Legaliser {
     expansion.clear();
     Values operands;
     for (const ValueId input : inputs)
-      operands.push_back(emit(expansion, Input{0, legal_.type(input)}));
+      operands.emplace_back(expansion, expansion.add(placeholder_, {}, {&legal_.type(input), 1}));
     Values results =
         support == Support::kWidened ? widened(op, operands) : op.decompose(expansion, operands);
     conform(graph, node, results);
@@ -86,6 +86,7 @@ class Legaliser {
 
   Graph& legal_;
   const Target& target_;
+  Op placeholder_ = Input{};      // Stands for each operand of an expansion, whatever its type.
   std::deque<Graph> expansions_;  // One for each depth, kept for its memory.
 };
 

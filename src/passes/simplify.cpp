@@ -33,8 +33,7 @@ bool is_lossless(DType from, DType to) {
 // Elementwise ops broadcast by themselves, and need not compute the same element many times.
 Value broadcast_last(Value result) {
   Graph& graph = result.graph();
-  const Op op = graph.op_of(result.id());
-  if (!op.is(kElementwise)) return kKeep;
+  if (!graph.op_of(result.id()).is(kElementwise)) return kKeep;
   Values operands;
   bool found = false;
   for (const ValueId input : graph.inputs(graph.producer(result.id()))) {
@@ -42,7 +41,7 @@ Value broadcast_last(Value result) {
     operands.emplace_back(graph, is_broadcast ? graph.inputs(graph.producer(input))[0] : input);
     found |= is_broadcast;
   }
-  return found ? broadcast(emit(graph, op, operands), result.shape()) : kKeep;
+  return found ? broadcast(emit(graph, graph.op_of(result.id()), operands), result.shape()) : kKeep;
 }
 
 const std::vector<Rule>& rules() {

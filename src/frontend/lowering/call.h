@@ -171,7 +171,6 @@ class Call {
   Value key(Randomness randomness) const;
 
   static DType default_dtype();
-  static bool default_dtype_is_f32() { return default_dtype() == DType::kF32; }
 
  private:
   friend class WritingForm;

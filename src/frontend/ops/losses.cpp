@@ -177,7 +177,7 @@ Outcome lower_binary_cross_entropy(Call& /*call*/, const Tensor& self, const Ten
       checked_probabilities(self.value(), "all elements of input should be between 0 and 1");
   const Value target_check =
       checked_probabilities(target.value(), "all elements of target should be between 0 and 1");
-  // The loss depends on the checks, so that a failed check spoils it.
+  // The loss depends on the checks, so that a failed check poisons it.
   const Value zero = input_check + target_check;
   const Value loss = compared.loss(weights ? weights->value() : Value{}) - zero;
   return give(loss.rank() == 0 ? contiguous(loss) : Result{loss, self.preserved_strides()});

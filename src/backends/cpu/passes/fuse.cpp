@@ -17,6 +17,7 @@ class Fuser {
  public:
   explicit Fuser(const Plan& plan)
       : plan_(plan), graph_(plan.graph), nodes_(graph_.node_count()), uses_(graph_.value_count()) {
+    groups_.reserve(graph_.node_count());
     for (NodeId node = 0; node < graph_.node_count(); ++node) {
       if (is_computed(graph_.op(node))) computed_.push_back(node);
     }

@@ -3,17 +3,19 @@
 #include <algorithm>
 
 #include "ir/ops/reductions.h"
-#include "ir/ops/views.h"
 
 namespace markstep::cpu {
 
-Walk::Walk(const Dims& shape, const Dims& order, const Dims& strides) {
-  int64_t cut = 1;
+Walk::Walk(const Dims& shape, const Dims& order, const Dims& own_shape, const Dims& strides) {
+  const int64_t missing_axes = shape.rank() - own_shape.rank();
+  int64_t cut = 1, continuing_stride = 0;
   for (int64_t place = order.rank() - 1; place >= 0; --place) {
-    const int64_t axis = order[place];
+    const int64_t axis = order[place], own_axis = axis - missing_axes;
     if (shape[axis] == 1) continue;
-    if (runs.empty() || strides[axis] != stride_at(cut)) runs.push_back({cut, strides[axis]});
+    const int64_t stride = own_axis < 0 || own_shape[own_axis] == 1 ? 0 : strides[own_axis];
+    if (runs.empty() || stride != continuing_stride) runs.push_back({cut, stride});
     cut *= shape[axis];
+    continuing_stride = stride * shape[axis];
   }
 }
 
@@ -40,9 +42,10 @@ bool Cuts::add(const Cuts& other) {
 }
 
 bool Cuts::add(const Walk& walk) {
+  if (walk.runs.size() <= 1) return true;
   Cuts own;
   for (const Walk::Run& run : walk.runs) own.add(run.cut);
-  return walk.runs.size() <= 1 || add(own);
+  return add(own);
 }
 
 std::vector<int64_t> Cuts::shape(int64_t count) const {
@@ -80,9 +83,7 @@ Iteration::Iteration(const Plan& plan, NodeId node)
                  : plan.graph.type(plan.graph.result(node)).layout.order(shape_.rank())) {}
 
 Walk Iteration::walk(ValueId value) const {
-  return {shape_, order_,
-          broadcast_strides(plan_.graph.type(value).shape, plan_.accesses[value].strides,
-                            shape_.rank())};
+  return {shape_, order_, plan_.graph.type(value).shape, plan_.accesses[value].strides};
 }
 
 bool Iteration::covers_root(ValueId value) const {

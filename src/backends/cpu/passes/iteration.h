@@ -15,7 +15,10 @@ struct Walk {
   c10::SmallVector<Run, 3> runs;
 
   Walk() = default;
-  Walk(const Dims& shape, const Dims& order, const Dims& strides);
+  // The operand has `own_shape` and `strides`, and is broadcast to the loop's `shape`.
+  Walk(const Dims& shape, const Dims& order, const Dims& own_shape, const Dims& strides);
+  Walk(const Dims& shape, const Dims& order, const Dims& strides)
+      : Walk(shape, order, shape, strides) {}
 
   bool is_straight() const { return runs.empty() || (runs.size() == 1 && runs[0].stride == 1); }
   int64_t stride_at(int64_t cut) const;

@@ -11,7 +11,9 @@ namespace {
 
 class LayoutChooser final : LayoutRequest {
  public:
-  LayoutChooser(const Graph& old, bool follows) : old_(old), rewriter_(old), follows_(follows) {}
+  LayoutChooser(const Graph& old, bool follows) : old_(old), rewriter_(old), follows_(follows) {
+    accesses_.reserve(old.value_count());
+  }
 
   void run(Plan& plan) {
     for (node_ = 0; node_ < old_.node_count(); ++node_) {
@@ -70,7 +72,7 @@ class LayoutChooser final : LayoutRequest {
       for (int64_t axis = 0; axis < own.rank() && steps_everywhere; ++axis) {
         steps_everywhere = shape[axis] == 1 || (own[axis] > 1 && steps[axis] != 0);
       }
-      if (!steps_everywhere) continue;
+      if (!steps_everywhere || std::ranges::is_sorted(steps, std::greater())) continue;
       const Layout layout = Layout::of(shape, memory_order(own, steps));
       if (!layout.is_row_major()) return layout;
     }
