@@ -1,28 +1,36 @@
 """markstep: a lazy-tensor training runtime for PyTorch.
 
-The first use of an exported name imports PyTorch and starts the `xla` device. Scripts that were
-written for PyTorch/XLA import `torch_xla` instead.
+`install()` speeds up code that was written for the CPU. The first use of any other exported name
+imports PyTorch and starts the `xla` device. Scripts that were written for PyTorch/XLA import
+`torch_xla` instead.
 """
 
 import importlib as _importlib
 import typing as _typing
-from importlib import metadata as _metadata
+
+from markstep._run import install
 
 if _typing.TYPE_CHECKING:
     from markstep._api import Throughput, compile, device, launch, manual_seed, save, sync
 
-__all__ = ["Throughput", "compile", "device", "launch", "manual_seed", "save", "sync"]
-__version__ = _metadata.version("markstep")
+    __version__: str
+
+__all__ = ["Throughput", "compile", "device", "install", "launch", "manual_seed", "save", "sync"]
 
 
 def __getattr__(name: str) -> object:
-    # Importing PyTorch takes seconds, which `markstep --help` should not wait for.
+    # Importing PyTorch takes seconds, which `markstep --help` should not wait for. Each process
+    # under `markstep run` imports this module, and should not wait for the metadata either.
+    if name == "__version__":
+        return _importlib.import_module("importlib.metadata").version("markstep")
+    if name == "load_ipython_extension":  # For `%load_ext markstep`.
+        return lambda _shell: install()
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     api = _importlib.import_module("markstep._api")
-    globals().update({each: getattr(api, each) for each in __all__})
+    globals().update({each: getattr(api, each) for each in api.__all__})
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, "__version__"})

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import markstep
-from markstep._cli import bench
+from markstep._cli import bench, run
 from markstep._cli.doctor import command as doctor
 from markstep._cli.profile import command as profile
 from markstep._cli.train import command as train
 from markstep._support.errors import one_line
 
-_COMMANDS = {"train": train, "bench": bench, "profile": profile, "doctor": doctor}
+_COMMANDS = {"run": run, "train": train, "bench": bench, "profile": profile, "doctor": doctor}
 
 _EXIT_FAILED, _EXIT_BAD_FLAGS, _EXIT_INTERRUPTED = 1, 2, 130
 

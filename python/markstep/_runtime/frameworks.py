@@ -5,22 +5,22 @@ precision. So we report none to a script that has not asked.
 """
 
 import sys
-from types import FrameType, ModuleType
+from types import FrameType
 
-from _markstep_frameworks import probing_framework
+from _markstep_frameworks import is_plain_script, main_has_imported, probing_framework
 from markstep._support import environment
 
 # This module loads as markstep starts, before that gives PJRT_DEVICE its default.
-WAS_ONLY_PROBED = probing_framework() is not None and not environment.PJRT_DEVICE.get()
+WAS_ONLY_PROBED = (
+    bool(probing_framework() or is_plain_script()) and not environment.PJRT_DEVICE.get()
+)
 
 
 def is_device_wanted() -> bool:
     if not WAS_ONLY_PROBED or environment.PJRT_DEVICE.get():
         return True
-    # An import of a module that is loaded already leaves no trace but the name that it binds.
-    names = vars(sys.modules["__main__"]).values()
-    packages = {each.__name__.partition(".")[0] for each in names if isinstance(each, ModuleType)}
-    if packages & {"markstep", "torch_xla"}:
+    # A plain script imports markstep only to call `install`.
+    if main_has_imported("torch_xla") or (main_has_imported("markstep") and not is_plain_script()):
         return True
     return _lightning_was_told_to_use_it()
 

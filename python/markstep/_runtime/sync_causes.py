@@ -16,6 +16,9 @@ COMPILE = Cause("torch_xla.compile")
 BEFORE_COMPILE = Cause(
     "torch_xla.compile clear the pending graph prior calling the target function"
 )
+OPTIMIZER = Cause("markstep run, after an optimizer's step")
+BACKWARD = Cause("markstep run, at a model's first call after a backward pass")
+EVALUATION = Cause("markstep run, after a model's call without gradients")
 READ = Cause("user code trying to access tensor value")
 
 

@@ -48,6 +48,7 @@ SELECT_DEFAULT_DEVICE = Variable("PJRT_SELECT_DEFAULT_DEVICE", "1", "Sets PJRT_D
 SYNC_WAIT = Variable("XLA_SYNC_WAIT", "0", "Makes every step end wait for its work.")
 EAGER_MODE = Variable("XLA_USE_EAGER_DEBUG_MODE", "0", "Starts in eager mode.")
 USE_SPMD = Variable("XLA_USE_SPMD", "0", "Asks for sharded tensors, which is refused.")
+RUN_PROCESS = Variable("_MARKSTEP_RUN", "", "The process that `markstep run` started.")
 
 # Set here, and read by the engine
 DEVICE_COUNT = Variable("CPU_NUM_DEVICES", "1", "The number of xla devices.")

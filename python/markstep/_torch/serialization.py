@@ -54,6 +54,7 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
+_saves_as_host = False
 
 
 def install() -> None:
@@ -61,6 +62,12 @@ def install() -> None:
     wrap(serialization, "_open_zipfile_writer", _open_archive)
     wrap(serialization, "_open_file_like", _open_old_format)
     wrap(torch._utils, "_get_restore_location", _locate_tensor)
+
+
+def save_as_host(is_on: bool) -> None:
+    """While this is on, files say that the device's storages are the CPU's."""
+    global _saves_as_host  # noqa: PLW0603
+    _saves_as_host = is_on
 
 
 def _tag_storage(storage: Any) -> str | None:
@@ -72,7 +79,7 @@ def _tag_storage(storage: Any) -> str | None:
         return None
     if _thread.save:
         _thread.save.record(storage)
-    return str(storage.device)
+    return "cpu" if _saves_as_host else str(storage.device)
 
 
 def _restore_storage(storage: Any, location: str) -> UntypedStorage | None:

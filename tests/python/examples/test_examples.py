@@ -102,3 +102,10 @@ def test_scheduler_warms_up_and_then_divides(monkeypatch):
         scheduler.step()
     rise = [step / 10 for step in range(1, 10)]
     assert rates == pytest.approx(rise + [0.9] * 11 + [0.3] * 20 + [0.1])
+
+
+def test_plain_pytorch(run):
+    output = run("plain_pytorch.py --images 8 --epochs 2")
+    first_loss, second_loss = numbers("loss #", output)
+    assert second_loss < first_loss
+    assert len(numbers("trained in # s", output)) == 1

@@ -1,0 +1,63 @@
+"""Keeps data sets, loader workers and other processes on the host, once a model has moved."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+from torch import Tensor, nn
+from torch.multiprocessing import reductions
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+from torch.utils.data._utils import collate
+
+from markstep._run import moving
+from markstep._run.wrapping import transparent, wrap
+
+_SEARCH_DEPTH = 5
+# The items of a longer list are taken to be like its first.
+_SHORT_LIST = 16
+
+
+def install() -> None:
+    wrap(DataLoader, "__iter__", _begin_epoch)
+    stack = collate.default_collate_fn_map[Tensor]
+    collate.default_collate_fn_map[Tensor] = functools.partial(_collate, stack)
+    for kind in (Tensor, nn.Parameter):
+        ForkingPickler.register(kind, _send)
+
+
+@transparent
+def _begin_epoch(original: Callable[..., Any], loader: DataLoader[Any]) -> Any:
+    """Moves what a model has put into the data set to the host, where a sample is cheap to take."""
+    moving.bring_home(_device_tensors(loader.dataset, _SEARCH_DEPTH))
+    return original(loader)
+
+
+def _device_tensors(value: object, depth: int) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        if type(value) is Tensor and value.is_xla:
+            yield value
+    elif depth and isinstance(value, Dataset) and hasattr(value, "__dict__"):
+        for item in vars(value).values():
+            yield from _device_tensors(item, depth - 1)
+    elif (
+        depth
+        and isinstance(value, list | tuple)
+        and (len(value) <= _SHORT_LIST or list(_device_tensors(value[0], depth - 1)))
+    ):
+        for item in value:
+            yield from _device_tensors(item, depth - 1)
+
+
+def _collate(stack: Callable[..., Any], batch: Sequence[Any], **options: Any) -> Any:
+    """A worker stacks its batch in shared memory, which is the host's."""
+    if get_worker_info() is not None:
+        batch = [x.cpu() if isinstance(x, Tensor) and x.is_xla else x for x in batch]
+    return stack(batch, **options)
+
+
+def _send(tensor: Tensor) -> Any:
+    """Sending a tensor to another process moves it into shared memory, on the CPU as well."""
+    if tensor.is_xla:
+        moving.bring_home([tensor])
+    return reductions.reduce_tensor(tensor)  # type: ignore[no-untyped-call, unused-ignore]

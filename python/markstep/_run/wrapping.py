@@ -1,0 +1,43 @@
+"""Wraps PyTorch's functions so that the script's tracebacks do not show the wrappers.
+
+`markstep._torch.patching` would load the engine, which a script that stays on the host never needs.
+"""
+
+import functools
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, TypeVar
+
+from markstep._runtime.dispatch_modes import hide_from_dynamo
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_transparent_code: set[CodeType] = set()
+
+
+def transparent(function: _Function) -> _Function:
+    """Marks a function that only passes the script's call on. Dynamo leaves it alone, too."""
+    _transparent_code.add(function.__code__)
+    hide_from_dynamo(function, callees_too=False)
+    return function
+
+
+def hide_wrappers(error: BaseException) -> None:
+    """Drops the transparent frames at the head of the traceback. A bare `raise` adds none back."""
+    while (head := error.__traceback__) and head.tb_frame.f_code in _transparent_code:
+        error.__traceback__ = head.tb_next
+
+
+def wrap(owner: object, name: str, replacement: Callable[..., Any]) -> None:
+    """Makes `owner.name(...)` call `replacement(original, ...)`."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    @transparent
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return replacement(original, *args, **kwargs)
+        except BaseException as error:
+            hide_wrappers(error)
+            raise
+
+    setattr(owner, name, wrapper)
