@@ -1,6 +1,6 @@
 #include "runtime/program_cache.h"
 
-#include "ir/difference.h"
+#include "runtime/recompiles.h"
 #include "support/memory.h"
 #include "support/metrics.h"
 
@@ -44,7 +44,7 @@ std::shared_ptr<const CompiledGraph> ProgramCache::get(const Graph& graph, Backe
   if (Entry entry = find(graph, options)) return entry;
   misses.add();
   Span span("compile", "compile (first)", current_location());
-  if (span && !entries_.empty()) explain(graph, locations, span);
+  if (span) explain(graph, locations, span);
   lock.unlock();
   if (++misses_ % kMissesBetweenTrims == 0) trim_heap();
   const Timed timed(is_eager ? eager_time : compile_time);
@@ -81,12 +81,9 @@ bool ProgramCache::is_large_and_recurs(const Graph& graph) {
 
 void ProgramCache::explain(const Graph& graph, const NodeLocations& locations,
                            Span& compile) const {
-  const auto nearest = std::ranges::max_element(
-      entries_, {}, [&](const Entry& entry) { return likeness(graph, entry->graph); });
-  const Difference found = difference(graph, (*nearest)->graph);
-  compile->name = text("compile ({})", found.what);
-  compile->detail = found.details;
-  if (const SourceLocationPtr place = locations.of(found.node)) compile->place = *place;
+  std::vector<const Graph*> cached;
+  for (const Entry& entry : entries_) cached.push_back(&entry->graph);
+  explain_recompile(graph, locations, cached, compile);
 }
 
 void ProgramCache::evict() {

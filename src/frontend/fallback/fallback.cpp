@@ -7,6 +7,7 @@
 #include "frontend/device/watch.h"
 #include "frontend/fallback/cuda_dtypes.h"
 #include "frontend/fallback/eager_fallback.h"
+#include "frontend/fallback/reasons.h"
 #include "frontend/fallback/recording.h"
 #include "frontend/registration.h"
 #include "frontend/storage/storage.h"
@@ -88,13 +89,14 @@ Stack run_or_record(const CapturedCall& captured, const std::string& key,
     const Trial trial = run_trial(captured);
     return trial.typed ? record_constants(captured, trial) : run_eagerly(captured);
   }
-  if (!captured.can_be_node()) return run_eagerly(captured);
-  if (!verdict) {
+  if (captured.can_be_node() && !verdict) {
     auto typed = run_trial(captured).typed;
     verdict = Verdict{typed ? intern(captured, *std::move(typed)) : nullptr};
     verdicts().add(key, *verdict);
   }
-  return verdict->typed ? record_node(captured, verdict->typed) : run_eagerly(captured);
+  const bool is_node = verdict && verdict->typed;
+  explain_fallback(captured, is_node);
+  return is_node ? record_node(captured, verdict->typed) : run_eagerly(captured);
 }
 
 Stack fall_back(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {

@@ -5,6 +5,7 @@
 #include "frontend/device/watch.h"
 #include "frontend/fallback/fallback.h"
 #include "frontend/fallback/op_traits.h"
+#include "frontend/fallback/reasons.h"
 #include "frontend/lowering/lowering.h"
 #include "frontend/lowering/writing_forms.h"
 #include "frontend/registration.h"
@@ -78,6 +79,7 @@ class LoweredKernel final : public c10::OperatorKernel {
 void register_lowerings(torch::Library& device) {
   const Overloads overloads = all_aten_overloads();
   const auto add = [&](const c10::OperatorHandle& op, const Lowering& lowering) {
+    note_lowering(op);
     device.impl(c10::toString(op.operator_name()).c_str(),
                 torch::CppFunction::makeFromBoxedFunctor(
                     std::make_unique<LoweredKernel>(op, writing_results(op, overloads, lowering))));
