@@ -155,6 +155,16 @@ def take_kernel_times() -> list[tuple[str, int, float, float, float]]:
     Only programs that were compiled under `MARKSTEP_KERNEL_TIMES=1` count.
     """
 
+def set_task_timing(is_on: bool) -> None:
+    """While true, the kernels' tasks run one after another on one thread, and each is timed."""
+
+def take_task_times() -> list[tuple[str, int, float, float, list[list[float]]]]:
+    """Each call of a kernel since this was last asked.
+
+    A row has its name, the threads that it was planned for, and CPU seconds: outside tasks, in
+    ATen's threads, and for each task of each parallel run.
+    """
+
 class Group:
     """One replica's end of the link to the others, over a Gloo group and a store."""
 

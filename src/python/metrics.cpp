@@ -4,6 +4,7 @@
 #include "backends/cpu/instruction_set.h"
 #include "backends/cpu/run/kernel_times.h"
 #include "backends/cpu/run/peaks.h"
+#include "backends/cpu/run/task_times.h"
 #include "python/parts.h"
 #include "runtime/host.h"
 
@@ -20,6 +21,13 @@ void define_kernel_facts(py::module_& module) {
     for (const cpu::KernelCost& each : cpu::take_kernel_times()) {
       rows.append(py::make_tuple(each.name, each.calls, each.seconds, each.flops, each.bytes));
     }
+    return rows;
+  });
+  module.def("set_task_timing", cpu::set_task_timing);
+  module.def("take_task_times", [] {
+    py::list rows;
+    for (const cpu::TaskTimes& each : cpu::take_task_times())
+      rows.append(py::make_tuple(each.kernel, each.threads, each.serial, each.aten, each.runs));
     return rows;
   });
 }

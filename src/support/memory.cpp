@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <map>
 #include <span>
+#include <utility>
 #include <vector>
 
 #ifdef __GLIBC__
@@ -32,7 +33,8 @@ constexpr int64_t kLeastMapped = int64_t{64} << 10;
 constexpr int64_t kLeastCacheLimit = int64_t{16} << 20;
 // Asking the container costs about as much as touching a few pages.
 constexpr int64_t kBytesBetweenLimitChecks = int64_t{4} << 20;
-constexpr int64_t kScratchReserve = int64_t{128} << 20;
+constexpr int64_t kLeastScratchReserve = int64_t{128} << 20;
+constexpr int64_t kScratchReservePerThread = int64_t{4} << 20;
 
 thread_local int64_t mapped_by_thread = 0;
 
@@ -68,7 +70,7 @@ class Blocks {
 
   Block take_scratch(int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    // Scratch memory is asked for generously, so the container's limit is not applied to it.
+    // Not all of a thread's scratch memory is touched, so the container's limit is not applied.
     Block block = is_refused(Resource::kMemory) ? Block() : fresh(bytes, false);
     const auto reserved = static_cast<size_t>(std::max(bytes, kLeastMapped));
     if (!block.empty() || reserve_.size() < reserved) return block;
@@ -118,13 +120,13 @@ class Blocks {
     release_all();
   }
 
-  bool refill_reserve() {
+  bool refill_reserve(int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    if (std::ssize(reserve_) >= kScratchReserve / 2) return true;
-    std::byte* start = is_refused(Resource::kMemory) ? nullptr : map_pages(kScratchReserve);
+    if (std::ssize(reserve_) >= bytes / 2) return true;
+    std::byte* start = is_refused(Resource::kMemory) ? nullptr : map_pages(bytes);
     if (start == nullptr) return false;
     if (!reserve_.empty()) munmap(reserve_.data(), reserve_.size());
-    reserve_ = {start, start + kScratchReserve};
+    reserve_ = {start, start + bytes};
     return true;
   }
 
@@ -324,6 +326,9 @@ void AllocationBatch::require_room() const {
     require_after_release(bytes, [&] { return container_has_room(bytes); });
 }
 
-bool reserve_scratch_memory() { return blocks().refill_reserve(); }
+bool reserve_scratch_memory(int threads) {
+  return blocks().refill_reserve(
+      std::max(kLeastScratchReserve, threads * kScratchReservePerThread));
+}
 
 }  // namespace markstep

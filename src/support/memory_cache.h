@@ -44,6 +44,6 @@ void require_free_memory(int64_t bytes);
 
 // Sets aside untouched pages for `allocate_uncached` to fall back on, and tells whether it could.
 // Kernels take their scratch memory midway, when a failure would leave an update half done.
-bool reserve_scratch_memory();
+bool reserve_scratch_memory(int threads);
 
 }  // namespace markstep

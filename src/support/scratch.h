@@ -38,12 +38,7 @@ class Scratch {
   }
 
  private:
-  void grow(int64_t bytes) {
-    Memory larger = allocate_uncached(2 * bytes);
-    outgrown_.push_back(std::move(block_));
-    block_ = std::move(larger);
-    capacity_ = 2 * bytes;
-  }
+  void grow(int64_t bytes);
 
   Memory block_;
   std::vector<Memory> outgrown_;  // Earlier takes still point into these.

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 
 import torch
-from torch.nn import functional
 
 from markstep._bench.protocol import Compilation
 from markstep._bench.workloads import Workload
@@ -22,7 +21,7 @@ class Step:
             self._layout = torch.channels_last
             self._model.to(memory_format=self._layout)
         self.optimizer = workload.make_optimizer(self._model.parameters())
-        self._loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = self._cross_entropy
+        self._loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = self._forward
         self._update: Callable[[], object] = self.optimizer.step
 
     def time(self, count: int) -> float:
@@ -43,8 +42,8 @@ class Step:
     def compilation(self) -> Compilation | None:
         return None
 
-    def _cross_entropy(self, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return functional.cross_entropy(self._model(inputs), labels)
+    def _forward(self, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return self._workload.loss(self._model, inputs, labels)
 
     def _end_step(self) -> None:
         """An eager step has ended when its last op returns."""

@@ -19,12 +19,17 @@ _SGD = partial(torch.optim.SGD, lr=0.01, momentum=0.9, weight_decay=1e-4)
 _ADAMW = partial(torch.optim.AdamW, lr=3e-4)
 
 
+def _cross_entropy(model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return nn.functional.cross_entropy(model(inputs), labels)
+
+
 @dataclass(frozen=True)
 class Workload:
     model: nn.Module
     inputs: torch.Tensor
     labels: torch.Tensor
     make_optimizer: Callable[..., torch.optim.Optimizer]
+    loss: Callable[[nn.Module, torch.Tensor, torch.Tensor], torch.Tensor] = _cross_entropy
 
 
 def _mlp(batch_size: int = 64) -> Workload:

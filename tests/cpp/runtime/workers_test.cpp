@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "support/faults.h"
-#include "support/thread_pool.h"
+#include "support/thread_team.h"
 
 namespace markstep::test {
 namespace {

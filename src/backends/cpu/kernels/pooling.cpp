@@ -1,4 +1,5 @@
 // Max pooling of channels-last images, a vector of channels at a time.
+#include <atomic>
 #include <bit>
 #include <limits>
 

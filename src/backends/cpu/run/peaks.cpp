@@ -1,5 +1,6 @@
 #include "backends/cpu/run/peaks.h"
 
+#include <atomic>
 #include <chrono>
 #include <cstring>
 

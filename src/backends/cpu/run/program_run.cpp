@@ -4,6 +4,7 @@
 
 #include "backends/cpu/run/bound_program.h"
 #include "backends/cpu/run/kernel_events.h"
+#include "backends/cpu/run/task_times.h"
 #include "ir/print.h"
 #include "runtime/failure_tracker.h"
 #include "support/events.h"
@@ -30,7 +31,7 @@ class ProgramRun {
                                         : program.workspace.take_arena(plan_.arena_bytes);
     bases_ = {arena_.get(), reinterpret_cast<std::byte*>(job.scalars.data()),
               reinterpret_cast<std::byte*>(const_cast<Element*>(program.constants.data()))};
-    const bool may_overwrite = failures_.is_sound() && reserve_scratch_memory();
+    const bool may_overwrite = failures_.is_sound() && reserve_scratch_memory(workers_.count());
     take_blocks(may_overwrite);
     take_outputs(may_overwrite);
     batch.require_room();
@@ -38,6 +39,8 @@ class ProgramRun {
       // A kernel may fuse a poisoned value with sound ones, so it still needs something to read.
       bases_.push_back(input->failure ? temporary(input->type.bytes()) : input->memory.get());
     }
+    // A first step's page faults would pass for the work of its tasks.
+    if (times_tasks_) std::fill_n(arena_.get(), plan_.arena_bytes, std::byte{0});
   }
 
   void run_kernels() {
@@ -49,6 +52,7 @@ class ProgramRun {
         attempt(index);
       }
     } catch (...) {
+      workers_.rest();
       if (failures_.is_sound()) stop_overwriting(index);
       drop_outputs(job_);
       throw;
@@ -163,8 +167,12 @@ class ProgramRun {
       addresses_.push_back(start);
     }
     const auto run = [&] { kernel.run(addresses_.data(), workers_); };
-    if (!program_.is_timed && !is_capturing() && !job_.torch_profile) return run();
+    if (!program_.is_timed && !times_tasks_ && !is_capturing() && !job_.torch_profile) return run();
     if (!kernel.cost) kernel.cost = cost_of(plan_, kernel.fused);
+    if (times_tasks_) {
+      return time_tasks(kernel.cost->name, workers_,
+                        [&](ThreadPool& timed) { kernel.run(addresses_.data(), timed); });
+    }
     std::optional<KernelTimer> timer;
     if (program_.is_timed) timer.emplace(*kernel.cost);
     const int64_t held = memory_use().used - plan_.arena_bytes;
@@ -175,6 +183,7 @@ class ProgramRun {
   const Plan& plan_;
   Job& job_;
   ThreadPool& workers_;
+  const bool times_tasks_ = is_timing_tasks();
   FailureTracker failures_;
   std::vector<std::byte*> bases_, addresses_;
   Memory arena_;
