@@ -9,6 +9,7 @@
 #include "backends/cpu/emit/library_contractions.h"
 #include "backends/cpu/instruction_set.h"
 #include "backends/cpu/run/peaks.h"
+#include "backends/cpu/target.h"
 #include "runtime/host.h"
 
 namespace markstep {
@@ -47,7 +48,7 @@ class Bench {
                                    depth,
                                    {0, a_is_turned ? 1 : depth, a_is_turned ? rows : 1},
                                    {0, columns, 1},
-                                   threads_};
+                                   partitioner_};
     product(text("matmul {}x{}{} by {}", rows, depth, a_is_turned ? " turned" : "", columns),
             *kernels_.matmul(spec), *cpu::library_contraction(spec),
             {rows * depth, depth * columns, rows * columns}, rows * depth * columns);
@@ -66,7 +67,7 @@ class Bench {
                                   window,
                                   groups,
                                   {size * size * each, 1, size * each, each},
-                                  threads_};
+                                  partitioner_};
     const int64_t image = batch * spec.input.elements(), result = batch * spec.result.elements();
     const int64_t filter = out * spec.taps() * each;
     const auto time = [&](Direction direction, const char* name, std::array<int64_t, 3> counts) {
@@ -180,6 +181,7 @@ class Bench {
   std::string filter_;
   const kernels::Kernels& kernels_ = cpu::chosen_kernels();
   int threads_ = host_threads();
+  kernels::Partitioner partitioner_ = cpu::partitioner_of(cpu::host_target(threads_));
   ThreadPool workers_{threads_};
   cpu::Peaks peaks_ = cpu::measure_peaks(threads_);
 };

@@ -105,6 +105,9 @@ def find_container_under(root: str) -> None:
 def thread_count() -> int:
     """How many threads a step that this thread submits will ask for."""
 
+def assume_caches(sizes: tuple[int, int, int] | None) -> None:
+    """For tests: compiles new programs for these bytes of L1, L2 and L3, or for the real caches."""
+
 def inject_faults(resource: Literal["memory", "thread"], granted: int, refused: int) -> int:
     """For tests: grants the next `granted` requests, and refuses the `refused` after them.
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "support/topology.h"
 
 namespace markstep {
 
@@ -27,6 +28,7 @@ struct Target {
   Features features = {};
   int threads = 1;
   bool highest_precision = false;
+  Topology topology = {};
 };
 
 // The rule for a kernel that has no 16-bit form.

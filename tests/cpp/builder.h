@@ -26,13 +26,16 @@ class Builder {
   Plan compile(std::string_view last_pass = "memory", const std::string& skipped = "") const {
     Target target = cpu::host_target(threads);
     target.features = features;
+    target.topology = topology;
     return cpu::pipeline().run(graph, target,
                                {.skip = skipped, .verify = true, .last_pass = last_pass});
   }
 
   Graph graph;
   int threads = 1;
-  Target::Features features;  // Made up, so that a plan does not depend on the host.
+  // These are made up, so that a plan does not depend on the host.
+  Target::Features features;
+  Topology topology;
 
  private:
   int32_t inputs_ = 0;

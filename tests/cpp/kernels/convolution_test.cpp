@@ -66,7 +66,7 @@ class Convolutions : public ProductTest {
             columns,
             groups,
             {rows.size * columns.size * in, 1, columns.size * in, in},
-            kThreads,
+            {kThreads},
             false};
   }
 
@@ -169,7 +169,23 @@ TEST_P(Convolutions, WithMoreThreadsThanLines) {
   for (ConvolutionSpec spec : {spec_of(1, {3, 301, 72}, 72, kSame, kSame, 72),
                                spec_of(1, {4, 303, 72}, 72, kHalving, {5, 2, 2}, 18),
                                by_winograd(spec_of(1, {16, 120, 64}, 64, kSame, kSame))}) {
-    spec.threads = 17;
+    spec.partitioner.threads = 17;
+    check(spec);
+  }
+}
+
+TEST_P(Convolutions, EachMethodOnAnyMachine) {
+  for (int round = 0; round < 36; ++round) {
+    const int64_t batch = between(1, 5), height = between(6, 20), width = between(6, 20);
+    const int64_t in = between(17, 60), out = between(17, 80);
+    ConvolutionSpec spec =
+        std::array{spec_of(batch, {height, width, in}, out, kHalving, kSame),
+                   by_winograd(spec_of(batch, {height, width, in}, out, kSame, kSame)),
+                   spec_of(batch, {3 * height, 2 * width, in}, out, {}, {}),
+                   spec_of(batch, {2 * height, width, 4 * in}, 4 * in, kSame, kSame, 4 * in),
+                   spec_of(batch, {height, width, 3 * in}, 3 * out, kHalving, kHalving, 3),
+                   spec_of(1, {1, 40 * width, in}, out, {}, kSame)}[round % 6];
+    spec.partitioner = any_machine();
     check(spec);
   }
 }

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 #include <limits>
 #include <random>
@@ -36,6 +37,13 @@ class KernelTest : public testing::TestWithParam<std::string> {
 
   int64_t between(int64_t least, int64_t most) {
     return std::uniform_int_distribution<int64_t>(least, most)(random);
+  }
+
+  // A made-up machine to plan for. Tiny caches cut even a small problem into many blocks.
+  kernels::Partitioner any_machine() {
+    constexpr std::array kCounts = {1, 2, 3, 5, 16, 33, 64, 128};
+    const int threads = kCounts[between(0, kCounts.size() - 1)];
+    return {threads, {1024 << between(0, 7), 1024 << between(0, 12), 1024 << between(0, 17)}};
   }
 
   // NaN, so that an element that a kernel skips cannot pass.

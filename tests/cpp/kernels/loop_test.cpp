@@ -84,7 +84,7 @@ TEST_P(Loops, EveryFunctionAtEveryLength) {
       SCOPED_TRACE(text("{} of {}", function, length));
       std::vector<Floats> data(4, unwritten(length));
       LoopSpec spec{{1, length}};
-      std::vector<int> arguments;
+      decltype(LoopSpec::Value::arguments) arguments;
       for (int operand = 0; operand < 4; ++operand) {
         spec.operands.push_back({DType::kF32, {length, 1}});
         if (operand == 3) break;

@@ -17,7 +17,7 @@ class Matmuls : public ProductTest {
                           depth,
                           {rows * depth, a_turned ? 1 : depth, a_turned ? rows : 1},
                           {depth * columns, b_turned ? 1 : columns, b_turned ? depth : 1},
-                          kThreads};
+                          any_machine()};
     const Floats a = random_floats(batch * rows * depth),
                  b = random_floats(batch * depth * columns);
     Doubles want(batch * rows * columns);
@@ -57,6 +57,13 @@ TEST_P(Matmuls, InManyBlocksAndChunks) {
 
 TEST_P(Matmuls, OneBlockOfRowsByAMatrixBeyondTheCache) {
   for (const bool b_turned : {false, true}) check_matmul(1, 101, 1100, 241, false, b_turned);
+}
+
+TEST_P(Matmuls, OfAnyShapeOnAnyMachine) {
+  for (int round = 0; round < 40; ++round) {
+    check_matmul(between(1, 3), between(1, 150), between(1, 200), between(1, 120), round % 2 == 1,
+                 round % 4 > 1);
+  }
 }
 
 TEST_P(Matmuls, FewRowsByALargeMatrix) {

@@ -40,12 +40,13 @@ class Sequences : public KernelTest {
 TEST_P(Sequences, Attention) {
   for (int round = 0; round < 24; ++round) {
     const int64_t key_heads = between(1, 2), heads = key_heads * between(1, 2),
-                  queries = between(1, 60), keys = between(1, 80), width = between(1, 70);
+                  queries = between(1, round % 3 == 1 ? 150 : 60), keys = between(1, 80),
+                  width = between(1, 70);
     const kernels::AttentionSpec::Strides by_query{0, width, heads * width},
         by_key{0, width, key_heads * width};
     const kernels::AttentionSpec spec{
-        1,        heads,  key_heads, queries,      keys,     width,   round % 2 == 0,
-        by_query, by_key, by_key,    {0, 0, keys}, by_query, by_query};
+        1,        heads,  key_heads, queries,      keys,     width,    round % 2 == 0,
+        by_query, by_key, by_key,    {0, 0, keys}, by_query, by_query, any_machine()};
     const Floats query = random_floats(queries * heads * width),
                  key = random_floats(keys * key_heads * width),
                  value = random_floats(std::ssize(key));
@@ -122,7 +123,8 @@ Doubles plain_recurrence(const kernels::RecurrenceSpec& spec, const kernels::Siz
 TEST_P(Sequences, Recurrence) {
   for (int round = 0; round < 16; ++round) {
     const int64_t batch = between(1, 15), width = round < 12 ? between(1, 70) : between(150, 170);
-    const kernels::RecurrenceSpec spec{round % 2 == 0, round % 4 < 2, between(1, 6), batch, width};
+    const kernels::RecurrenceSpec spec{round % 2 == 0, round % 4 < 2, between(1, 6),
+                                       batch,          width,         any_machine()};
     kernels::Sizes running{batch};
     while (std::ssize(running) < spec.steps)
       running.push_back(between((running.back() + 1) / 2, running.back()));

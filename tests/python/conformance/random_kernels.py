@@ -20,12 +20,22 @@ import torch
 from kernel_problems import FAMILIES, Dice, draw_problem
 
 import torch_xla
+from markstep._runtime.native import engine
 from tolerance import NOISE_MARGIN, Reference, assert_close, largest
 
 STEPS = 3
 # A factor below 1e-38 becomes zero, and later ops may scale what was lost.
 UNDERFLOW = 1e-34
-THREADS = [1, 1, 2, 2, 3, 4, 5, 8, 16, 33, 64]
+THREADS = [1, 1, 2, 2, 3, 4, 5, 8, 16, 33, 64, 128]
+# The bytes of L1, L2 and L3. None is this machine's. Tiny ones cut a small problem into many blocks.
+CACHES = [
+    None,
+    None,
+    (32 << 10, 512 << 10, 8 << 20),
+    (64 << 10, 4 << 20, 256 << 20),
+    (1 << 10, 4 << 10, 64 << 10),
+    (8 << 10, 32 << 10, 1 << 20),
+]
 # For each dtype: the error of one op, and that allowed in a result beside its largest element.
 PRECISIONS = {torch.float32: (5e-7, 2e-5), torch.bfloat16: (3e-3, 2e-2)}
 
@@ -66,20 +76,23 @@ class Operand:
 
 
 class Trial:
-    def __init__(self, seed):
+    def __init__(self, seed, threads=None):
         self.dice, self.generator = Dice(seed), torch.Generator().manual_seed(seed)
         self.problem = draw_problem(self.dice, FAMILIES[seed % len(FAMILIES)])
         self.dtype = torch.bfloat16 if self.dice.chance(0.1) else torch.float32
-        self.threads = self.dice.choice(THREADS)
+        drawn_threads = self.dice.choice(THREADS)
+        self.threads = threads or drawn_threads
         self.density = self.dice.choice([1, 1, 1, 1, 0.5, 0.02])
         self.varies_batch = self.dice.chance(0.25)
         self.loss = self.dice.choice(["gradient", "gradient", "sum", "square"])
+        self.caches = self.dice.choice(CACHES)
         self.operands = {}
 
     def __str__(self):
         return (
             f"{self.problem.text}; batch {self.problem.batch}, {self.dtype},"
-            f" {self.threads} threads, density {self.density}, loss by {self.loss}"
+            f" {self.threads} threads, caches {self.caches}, density {self.density},"
+            f" loss by {self.loss}"
         )
 
     def operand(self, name, shape, depth=1):
@@ -137,7 +150,7 @@ class Trial:
             )
         except (RuntimeError, ValueError, IndexError):
             return False
-        with kernels_on(self.threads):
+        with kernels_on(self.threads, self.caches):
             got = self.results(batch, lambda operand: operand.on_device)
             wanted = dict(zip(got, reference.results, strict=True))
             rates = {name: 0.25 / max(largest(wanted[name]), 1) for name in list(got)[1:]}
@@ -160,23 +173,25 @@ class Trial:
 
 
 @contextlib.contextmanager
-def kernels_on(threads):
-    """Makes the body one step, on so many threads."""
+def kernels_on(threads, caches=None):
+    """Makes the body one step, on so many threads and planned for these caches."""
     before = torch.get_num_threads()
     yield
     # A small step would run on one thread, however many there are.
     ballast = torch.ones(5 << 19 if threads > 1 else 1, device=torch_xla.device())
     torch.set_num_threads(threads)
+    engine.assume_caches(caches)
     try:
         torch_xla.sync(wait=True)
     finally:
         torch.set_num_threads(before)
+        engine.assume_caches(None)
     del ballast
 
 
-def check_kernel(seed):
+def check_kernel(seed, threads=None):
     """A report of the first wrong tensor, or None."""
-    trial = Trial(seed)
+    trial = Trial(seed, threads)
     for step in range(STEPS):
         batch = trial.problem.batch + step * trial.varies_batch
         try:
@@ -192,13 +207,14 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1, help="the least number of seeds")
     parser.add_argument("--minutes", type=float, default=0, help="the least time to go on for")
+    parser.add_argument("--threads", type=int, help="the thread count, in place of a drawn one")
     options = parser.parse_args()
     torch.set_num_threads(1)
     deadline, failures = time.monotonic() + 60 * options.minutes, 0
     for seed in itertools.count(options.seed):
         # Should the process crash, this is the last thing that it said.
         print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)
-        if report := check_kernel(seed):
+        if report := check_kernel(seed, options.threads):
             failures += 1
             print(report, end="\n\n", flush=True)
         if seed + 1 >= options.seed + options.count and time.monotonic() > deadline:

@@ -8,6 +8,11 @@
 namespace markstep::cpu {
 namespace {
 
+// The part of every tensor that one call gets. With no indices it is the whole.
+struct BatchSlice {
+  int64_t axis = 0, first = 0, count = 0;
+};
+
 // A tensor whose address is not yet known.
 struct BoundTensor {
   BoundTensor(const Site& site, const AtenTensor& tensor)
@@ -23,8 +28,10 @@ struct BoundTensor {
     geometry.strides = canonical_strides(geometry.sizes, geometry.strides);
   }
 
-  at::Tensor at(kernels::Addresses addresses) const {
-    return tensor_on(borrowed_storage(addresses[operand], geometry.end_byte()), geometry);
+  at::Tensor at(kernels::Addresses addresses, BatchSlice slice) const {
+    const at::Tensor whole =
+        tensor_on(borrowed_storage(addresses[operand], geometry.end_byte()), geometry);
+    return slice.count == 0 ? whole : whole.narrow(slice.axis, slice.first, slice.count);
   }
 
   size_t operand;
@@ -43,13 +50,14 @@ BoundTensors bind_all(const Site& site, const AtenTensors& tensors) {
 
 // One argument of the call: a constant, a tensor or a list of tensors.
 struct BoundArgument {
-  c10::IValue at(kernels::Addresses addresses) const {
+  c10::IValue at(kernels::Addresses addresses, BatchSlice slice) const {
     if (tensor)
-      return is_number ? c10::IValue(tensor->at(addresses).item()) : tensor->at(addresses);
+      return is_number ? c10::IValue(tensor->at(addresses, slice).item())
+                       : tensor->at(addresses, slice);
     if (!list) return constant;
     c10::List<std::optional<at::Tensor>> tensors;
     for (const auto& each : *list)
-      tensors.push_back(each ? std::optional(each->at(addresses)) : std::nullopt);
+      tensors.push_back(each ? std::optional(each->at(addresses, slice)) : std::nullopt);
     return tensors;
   }
 
@@ -86,33 +94,82 @@ BoundArgument bind_argument(const Site& site, const AtenArgument& argument,
       argument);
 }
 
+class AtenCall {
+ public:
+  AtenCall(const Site& site, std::string_view op, const std::vector<AtenArgument>& arguments,
+           const AtenTensors& returns)
+      : handle_(find(op)), copies_(bind_all(site, returns)) {
+    for (const c10::Argument& declared : handle_.schema().arguments()) {
+      const bool is_given = bound_.size() < arguments.size();
+      MS_INVARIANT(is_given || declared.default_value(), "{} needs {}", op, declared.name());
+      bound_.push_back(is_given ? bind_argument(site, arguments[bound_.size()], declared)
+                                : BoundArgument{*declared.default_value()});
+    }
+  }
+
+  void run(kernels::Addresses at, int threads, BatchSlice slice = {}) const {
+    set_host_threads(threads);
+    const PlainDispatch plain;
+    torch::jit::Stack stack;
+    stack.reserve(bound_.size());
+    for (const BoundArgument& argument : bound_) stack.push_back(argument.at(at, slice));
+    handle_.callBoxed(stack);
+    for (size_t index = 0; index < copies_.size(); ++index) {
+      if (copies_[index]) copies_[index]->at(at, slice).copy_(stack[index].toTensor());
+    }
+  }
+
+ private:
+  static c10::OperatorHandle find(std::string_view op) {
+    const size_t dot = std::min(op.find('.'), op.size());
+    return c10::Dispatcher::singleton().findSchemaOrThrow(
+        text("aten::{}", op.substr(0, dot)).c_str(),
+        std::string(op.substr(std::min(dot + 1, op.size()))).c_str());
+  }
+
+  c10::OperatorHandle handle_;
+  std::vector<BoundArgument> bound_;
+  BoundTensors copies_;
+};
+
+int64_t operand_bytes(const Site& site) {
+  int64_t bytes = site.result().bytes();
+  for (size_t input = 0; input < site.input_count(); ++input) bytes += site.type(input).bytes();
+  return bytes;
+}
+
 }  // namespace
 
 Kernel aten_kernel(const Site& site, std::string_view op,
                    const std::vector<AtenArgument>& arguments, const AtenTensors& returns) {
-  const size_t dot = std::min(op.find('.'), op.size());
-  const c10::OperatorHandle handle = c10::Dispatcher::singleton().findSchemaOrThrow(
-      text("aten::{}", op.substr(0, dot)).c_str(),
-      std::string(op.substr(std::min(dot + 1, op.size()))).c_str());
-  std::vector<BoundArgument> bound;
-  for (const c10::Argument& declared : handle.schema().arguments()) {
-    const bool is_given = bound.size() < arguments.size();
-    MS_INVARIANT(is_given || declared.default_value(), "{} needs {}", op, declared.name());
-    bound.push_back(is_given ? bind_argument(site, arguments[bound.size()], declared)
-                             : BoundArgument{*declared.default_value()});
-  }
-  return [handle, bound = std::move(bound), copies = bind_all(site, returns),
-          threads = aten_threads(site)](kernels::Addresses at, ThreadPool& workers) {
+  return [call = AtenCall(site, op, arguments, returns), threads = aten_threads(site)](
+             kernels::Addresses at, ThreadPool& workers) {
     if (threads > 1) workers.rest();
-    set_host_threads(threads);
-    const PlainDispatch plain;
-    torch::jit::Stack stack;
-    stack.reserve(bound.size());
-    for (const BoundArgument& argument : bound) stack.push_back(argument.at(at));
-    handle.callBoxed(stack);
-    for (size_t index = 0; index < copies.size(); ++index) {
-      if (copies[index]) copies[index]->at(at).copy_(stack[index].toTensor());
-    }
+    call.run(at, threads);
+  };
+}
+
+Kernel sliced_aten_kernel(const Site& site, const Dims& batch_axes, std::string_view op,
+                          const std::vector<AtenArgument>& arguments, const AtenTensors& returns) {
+  const kernels::Partitioner partitioner = site.partitioner();
+  const Dims& shape = site.result().shape;
+  const int64_t threads = aten_threads(site);
+  // The last round of slices must keep most threads busy.
+  const auto axis = std::ranges::find_if(batch_axes, [&](int64_t each) {
+    return shape[each] >= threads &&
+           4 * (round_up(shape[each], threads) - shape[each]) <= shape[each];
+  });
+  if (axis == batch_axes.end() || site.result().numel() == 0)
+    return aten_kernel(site, op, arguments, returns);
+  const int64_t slices =
+      round_up(ceil_div(operand_bytes(site), partitioner.caches.l2 / 2), threads);
+  if (slices == 1) return aten_kernel(site, op, arguments, returns);
+  return [call = AtenCall(site, op, arguments, returns), axis = *axis,
+          edges = kernels::even_edges(shape[*axis], slices)](kernels::Addresses at,
+                                                             ThreadPool& workers) {
+    workers.run(std::ssize(edges) - 1, [&](int64_t task, Scratch& /*scratch*/) {
+      call.run(at, 1, {axis, edges[task], edges[task + 1] - edges[task]});
+    });
   };
 }
 
@@ -125,9 +182,7 @@ Kernel in_sequence(std::vector<Kernel> kernels) {
 int aten_threads(const Site& site) {
   // An OpenMP region waits for every thread of its team, which small work cannot repay.
   constexpr int64_t kLeastParallelBytes = int64_t{256} << 10;
-  int64_t bytes = site.result().bytes();
-  for (size_t input = 0; input < site.input_count(); ++input) bytes += site.type(input).bytes();
-  return bytes < kLeastParallelBytes ? 1 : site.threads;
+  return operand_bytes(site) < kLeastParallelBytes ? 1 : site.threads;
 }
 
 }  // namespace markstep::cpu

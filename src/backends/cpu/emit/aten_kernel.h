@@ -38,6 +38,13 @@ using AtenArgument = std::variant<std::nullopt_t, AtenTensor, AtenTensors, bool,
 Kernel aten_kernel(const Site& site, std::string_view op,
                    const std::vector<AtenArgument>& arguments, const AtenTensors& returns = {});
 
+// The same, for an op that works alone on each index of the `batch_axes`, which all its tensors
+// have. Where one of those is long enough, our own threads call the op on slices of it. A slice's
+// temporaries then stay in the cache, and OpenMP's threads do not wake and compete with ours.
+Kernel sliced_aten_kernel(const Site& site, const Dims& batch_axes, std::string_view op,
+                          const std::vector<AtenArgument>& arguments,
+                          const AtenTensors& returns = {});
+
 // Runs one kernel after another, on the same operands.
 Kernel in_sequence(std::vector<Kernel> kernels);
 

@@ -25,7 +25,7 @@ inline kernels::ConvolutionSpec convolution_spec(kernels::Direction direction,
           how.groups,
           {filter_strides[0], filter_strides[1], filter_strides[2],
            has_columns ? filter_strides[3] : 1},
-          target.threads,
+          partitioner_of(target),
           !target.highest_precision};
 }
 

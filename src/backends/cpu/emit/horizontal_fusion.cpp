@@ -81,8 +81,7 @@ struct LoopBatch {
       }
     });
     for (const Member& member : members)
-      member.loop->finish(at + member.first_operand, partials + member.first_partial,
-                          workers.scratch());
+      member.loop->finish(at + member.first_operand, partials + member.first_partial, workers);
   }
 
   std::vector<Member> members;

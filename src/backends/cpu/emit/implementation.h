@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/cpu/instruction_set.h"
+#include "backends/cpu/target.h"
 #include "passes/plan.h"
 #include "support/registry.h"
 
@@ -50,6 +51,7 @@ struct Site {
   const kernels::Kernels& kernels = chosen_kernels();
   int threads = plan.target.threads;
 
+  kernels::Partitioner partitioner() const { return partitioner_of(plan.target); }
   size_t input_count() const { return plan.graph.inputs(node).size(); }
   const Type& type(size_t input) const { return plan.graph.type(plan.graph.inputs(node)[input]); }
   const Dims& strides(size_t input) const {

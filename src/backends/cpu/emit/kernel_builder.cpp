@@ -48,7 +48,7 @@ struct FusedContraction {
     if (input_prologue.loop) operands.input.prologue = before_input;
     if (epilogue) operands.epilogue = after;
     contraction->run(operands, workers);
-    if (epilogue) epilogue->finish(after_operands, partials, workers.scratch());
+    if (epilogue) epilogue->finish(after_operands, partials, workers);
   }
 };
 
@@ -65,16 +65,18 @@ EmittedKernel emit_contraction(const FusedKernel& kernel, const Site& site,
     LoopDescription loop =
         describe_loop(plan, kernel.loop, kernel.writes, overwrites, widths.epilogue);
     loop.spec.blocks = fused.contraction->blocks();
-    fused.epilogue = site.kernels.loop(loop.spec);
+    loop.spec.threads = site.threads;
+    fused.epilogue = site.kernels.loop(std::move(loop.spec));
     operands.insert(operands.end(), loop.operands.begin(), loop.operands.end());
   }
   for (const auto& [input, nodes] : kernel.prologues) {
     const ValueId result = plan.root(operands[input]);
-    const LoopDescription loop = describe_loop(plan, nodes, {&result, 1}, {}, widths.before(input));
+    LoopDescription loop = describe_loop(plan, nodes, {&result, 1}, {}, widths.before(input));
+    const int result_operand = loop.spec.results[0].operand;
     // Named, since GCC 12 miscompiles a braced list assigned to a conditional.
     Prologue& prologue = input == 0 ? fused.prologue : fused.input_prologue;
-    prologue = {site.kernels.loop(loop.spec), std::ssize(operands), std::ssize(loop.operands),
-                loop.spec.results[0].operand, widths.before(input)};
+    prologue = {site.kernels.loop(std::move(loop.spec)), std::ssize(operands),
+                std::ssize(loop.operands), result_operand, widths.before(input)};
     operands.insert(operands.end(), loop.operands.begin(), loop.operands.end());
   }
   if (kernel.staged) {
@@ -90,8 +92,9 @@ EmittedKernel emit_contraction(const FusedKernel& kernel, const Site& site,
 EmittedLoop emit_loop(const Plan& plan, const FusedKernel& kernel) {
   LoopDescription described = describe_loop(plan, kernel.loop, kernel.writes, kernel.overwrites);
   described.spec.threads = plan.target.threads;
-  return {std::move(described.operands), chosen_kernels().loop(described.spec),
-          product(described.spec.shape)};
+  const int64_t elements = product(described.spec.shape);
+  return {std::move(described.operands), chosen_kernels().loop(std::move(described.spec)),
+          elements};
 }
 
 EmittedKernel emit_kernel(const Plan& plan, const FusedKernel& kernel) {

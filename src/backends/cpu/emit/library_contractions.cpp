@@ -133,7 +133,7 @@ void compute(const ConvolutionSpec& spec, const kernels::ContractionOperands& op
   const Dims filter{spec.result.channels, spec.input.channels / spec.groups, spec.rows.size,
                     spec.columns.size};
   const ConvolutionParams how{{spec.rows, spec.columns}, spec.groups};
-  const AtenThreads threads(spec.threads, workers);
+  const AtenThreads threads(spec.partitioner.threads, workers);
   AtenConvolution({spec.direction, DType::kF32, how, input, filter, Dims(spec.filter_strides)})
       .run(operands.a.data, operands.b, nullptr, operands.result);
 }
@@ -143,7 +143,7 @@ class LibraryContraction final : public kernels::Contraction {
  public:
   explicit LibraryContraction(const Spec& spec) : spec_(spec) {}
 
-  int64_t task_count() const override { return spec_.threads; }
+  int64_t task_count() const override { return spec_.partitioner.threads; }
 
   void run(const kernels::ContractionOperands& operands, ThreadPool& workers) const override {
     compute(spec_, operands, workers);
@@ -179,7 +179,7 @@ std::unique_ptr<kernels::Contraction> library_contraction(const ConvolutionSpec&
 
 void library_matmul(const MatmulSpec& spec, DType dtype, const void* a, const void* b, void* result,
                     ThreadPool& workers) {
-  const AtenThreads threads(spec.threads, workers);
+  const AtenThreads threads(spec.partitioner.threads, workers);
   const Dims sizes{spec.batch, spec.rows, spec.columns};
   const at::Tensor left =
       borrowed_tensor(a, dtype, {spec.batch, spec.rows, spec.depth}, Dims(spec.a_strides));

@@ -37,7 +37,7 @@ class LoopBuilder {
     const Iteration iteration(plan_, node);
     const Op& op = graph_.op(node);
     const ValueId result = graph_.result(node);
-    std::vector<int> arguments;
+    decltype(LoopSpec::Value::arguments) arguments;
     for (const ValueId input : graph_.inputs(node)) arguments.push_back(value_of(input, iteration));
     if (op.is(kReduction)) {
       const auto kind =

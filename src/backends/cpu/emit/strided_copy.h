@@ -1,9 +1,25 @@
 #pragma once
 
+#include <cstring>
+
 #include "backends/cpu/emit/implementation.h"
 #include "backends/cpu/passes/iteration.h"
 
 namespace markstep::cpu {
+
+// Writes `count` bytes on all threads: those at `from`, or zeros if that is null.
+inline void fill_bytes(std::byte* to, const std::byte* from, int64_t count, ThreadPool& workers) {
+  const auto fill_lines = [=](int64_t first_line, int64_t last_line) {
+    const int64_t first = first_line * kAlignment;
+    const int64_t length = std::min<int64_t>(last_line * kAlignment, count) - first;
+    if (from == nullptr) {
+      std::memset(to + first, 0, length);
+    } else {
+      std::memcpy(to + first, from + first, length);
+    }
+  };
+  kernels::for_each_range(workers, ceil_div(count, kAlignment), kAlignment / sizeof(float), fill_lines);
+}
 
 // A copy between two sets of strides, in the destination's order and with as few axes as will do.
 // It does nothing if both addresses are the same, as they are when an op works in place.

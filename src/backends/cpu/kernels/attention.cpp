@@ -1,10 +1,10 @@
-// A task packs one head's keys and values, and multiplies them by one block of queries at a time.
+// A task multiplies one head's packed keys and values by one block of queries at a time.
 // A block's scores stay in the cache. The backward pass computes them again.
 #include <cmath>
 #include <limits>
 
+#include "backends/cpu/kernels/attention_tasks.h"
 #include "backends/cpu/kernels/families.h"
-#include "backends/cpu/kernels/gemm/panels.h"
 #include "backends/cpu/kernels/math.h"
 #include "backends/cpu/kernels/random.h"
 
@@ -12,9 +12,6 @@ namespace markstep::kernels {
 namespace {
 
 constexpr float kMaskedScore = -std::numeric_limits<float>::infinity();
-// Blocks are small, so that a causal block skips most of the keys that its queries cannot see.
-constexpr int64_t kBlockQueries = 24;
-constexpr int64_t kLeastTaskScores = 4096;
 
 const float* position(const float* data, const AttentionSpec::Strides& strides, int64_t sample,
                       int64_t head, int64_t index) {
@@ -24,7 +21,7 @@ const float* position(const float* data, const AttentionSpec::Strides& strides, 
 // The scores of some queries of one head.
 class Block {
  public:
-  Block(const AttentionSpec& spec, const AttentionInputs& in, int64_t sample, int64_t key_head,
+  Block(const AttentionSpec& spec, const AttentionInputs& in, int64_t sample, const Panels& keys,
         Scratch& scratch)
       : stride(odd_lines(round_up(spec.keys, Panels::kWidth))),
         scores(scratch.take<float>(kBlockQueries * stride)),
@@ -32,11 +29,9 @@ class Block {
         spec_(spec),
         in_(in),
         sample_(sample),
-        keys_(spec.width, spec.keys, scratch),
+        keys_(keys),
         query_rows_(spaced_rows(kBlockQueries, spec.query[2], scratch)),
-        kept_(drops() ? scratch.take<uint8_t>(kBlockQueries * spec.keys) : nullptr) {
-    keys_.pack({position(in.key, spec.key, sample, key_head, 0), 1, spec.key[2]});
-  }
+        kept_(drops() ? scratch.take<uint8_t>(kBlockQueries * spec.keys) : nullptr) {}
 
   // Each row then holds its scaled and masked scores, and -infinity up to the end of a vector.
   void compute(int64_t head, int64_t first) {
@@ -84,7 +79,7 @@ class Block {
   const AttentionSpec& spec_;
   const AttentionInputs& in_;
   int64_t sample_;
-  Panels keys_;
+  const Panels& keys_;  // Transposed.
   const int64_t* query_rows_;
   uint8_t* kept_;
 };
@@ -123,57 +118,38 @@ void normalize(float* scores, int64_t count) {
   for (int64_t at = 0; at < count; at += kLanes) store(scores + at, load(scores + at) * factor);
 }
 
-// Calls `body(sample, key_head, part, scratch)`.
-template <class Body>
-void for_each_head(const AttentionSpec& spec, int64_t parts, ThreadPool& workers, Body body) {
-  const int64_t all = spec.batch * spec.key_heads * parts;
-  const int64_t scores = spec.batch * spec.heads * (spec.queries + kTileRows) * spec.keys;
-  const Sizes tasks = even_edges(all, tasks_for(scores, kLeastTaskScores, workers.count()));
-  workers.run(std::ssize(tasks) - 1, [&](int64_t task, Scratch& scratch) {
-    for (int64_t at = tasks[task]; at < tasks[task + 1]; ++at) {
-      const Scratch::Frame frame(scratch);
-      body(at / parts / spec.key_heads, at / parts % spec.key_heads, at % parts, scratch);
-    }
-  });
-}
-
 void attend(const AttentionSpec& spec, const AttentionInputs& in, float* result, float* totals,
             ThreadPool& workers) {
-  const int64_t group = spec.heads / spec.key_heads, blocks = ceil_div(spec.queries, kBlockQueries);
-  const int64_t parts =
-      std::min(group * blocks, ceil_div(2 * workers.count() - 1, spec.batch * spec.key_heads));
-  for_each_head(
-      spec, parts, workers, [&](int64_t sample, int64_t key_head, int64_t part, Scratch& scratch) {
-        Block block(spec, in, sample, key_head, scratch);
-        const Panels values(spec.keys, spec.width, scratch);
-        values.pack({position(in.value, spec.value, sample, key_head, 0), spec.value[2], 1});
-        const int64_t* result_rows = spaced_rows(kBlockQueries, spec.heads * spec.width, scratch);
-        // Parts take turns, since later causal blocks are longer.
-        for (int64_t turn = part; turn < group * blocks; turn += parts) {
-          const int64_t head = key_head * group + turn / blocks,
-                        first = turn % blocks * kBlockQueries;
-          const int64_t start = (sample * spec.queries + first) * spec.heads + head;
-          block.compute(head, first);
-          float factors[kBlockQueries];
-          for (int64_t row = 0; row < block.count; ++row) {
-            float* scores = block.scores + row * block.stride;
-            const float shift = shift_for(scores, block.seen),
-                        sum = exponentiate(scores, block.seen, shift);
-            totals[start + row * spec.heads] = sum == 0 ? 0 : shift + std::log(sum);
-            factors[row] = sum == 0 ? 1 : 1 / sum;
-            block.drop(row, scores);
-          }
-          float* to = result + start * spec.width;
-          values.multiply(block.scores, {block.score_rows, result_rows, block.count, {}},
-                          block.seen, to, 0, spec.width);
-          for (int64_t row = 0; row < block.count; ++row) {
-            float* sums = to + result_rows[row];
-            for_each_vector(spec.width, [&](int64_t at, int64_t lanes) MS_INLINE {
-              store(sums + at, load(sums + at, lanes) * factors[row], lanes);
-            });
-          }
-        }
-      });
+  const std::array operands{HeadOperand{in.key, spec.key, true},
+                            HeadOperand{in.value, spec.value, false}};
+  AttentionTasks(spec, 2, 0).run(operands, workers, [&](const HeadPart& part, Scratch& scratch) {
+    const int64_t sample = part.sample;
+    Block block(spec, in, sample, *part.operands[0], scratch);
+    const Panels& values = *part.operands[1];
+    const int64_t* result_rows = spaced_rows(kBlockQueries, spec.heads * spec.width, scratch);
+    part.for_each_block(spec, [&](int64_t head, int64_t first) {
+      const int64_t start = (sample * spec.queries + first) * spec.heads + head;
+      block.compute(head, first);
+      float factors[kBlockQueries];
+      for (int64_t row = 0; row < block.count; ++row) {
+        float* scores = block.scores + row * block.stride;
+        const float shift = shift_for(scores, block.seen),
+                    sum = exponentiate(scores, block.seen, shift);
+        totals[start + row * spec.heads] = sum == 0 ? 0 : shift + std::log(sum);
+        factors[row] = sum == 0 ? 1 : 1 / sum;
+        block.drop(row, scores);
+      }
+      float* to = result + start * spec.width;
+      values.multiply(block.scores, {block.score_rows, result_rows, block.count, {}}, block.seen,
+                      to, 0, spec.width);
+      for (int64_t row = 0; row < block.count; ++row) {
+        float* sums = to + result_rows[row];
+        for_each_vector(spec.width, [&](int64_t at, int64_t lanes) MS_INLINE {
+          store(sums + at, load(sums + at, lanes) * factors[row], lanes);
+        });
+      }
+    });
+  });
 }
 
 float dot(const float* a, const float* b, int64_t count) {
@@ -183,79 +159,104 @@ float dot(const float* a, const float* b, int64_t count) {
   return lane_sum(sum);
 }
 
-// One head of keys and values, with all the heads of queries that share it. Without totals, each
-// row's softmax is computed again.
-void backward_of_head(const AttentionSpec& spec, const AttentionInputs& in,
-                      const AttentionOutputs& out, const AttentionGrads& grads, int64_t sample,
-                      int64_t key_head, Scratch& scratch) {
-  const int64_t group = spec.heads / spec.key_heads, width = spec.width, padded = odd_lines(width);
-  Block block(spec, in, sample, key_head, scratch);
-  const Panels keys(spec.keys, width, scratch), values(width, spec.keys, scratch);
-  keys.pack({position(in.key, spec.key, sample, key_head, 0), spec.key[2], 1});
-  values.pack({position(in.value, spec.value, sample, key_head, 0), 1, spec.value[2]});
+// Writes the gradients of this part's queries. `sums` gets the part's terms of the gradients of the
+// keys and then of the values, in padded rows. Without totals, each row's softmax is computed
+// again.
+void backward_of_part(const AttentionSpec& spec, const AttentionInputs& in,
+                      const AttentionOutputs& out, const HeadPart& part, float* query_grads,
+                      float* sums, Scratch& scratch) {
+  const int64_t sample = part.sample, width = spec.width, padded = odd_lines(width);
+  Block block(spec, in, sample, *part.operands[0], scratch);
+  const Panels &keys = *part.operands[1], &values = *part.operands[2];
   auto* gradients = scratch.take<float>(kBlockQueries * block.stride);
   auto *queries = scratch.take<float>(kBlockQueries * padded),
        *result_grads = scratch.take<float>(kBlockQueries * padded);
-  auto *key_grads = scratch.take<float>(spec.keys * padded),
-       *value_grads = scratch.take<float>(spec.keys * padded);
-  std::fill_n(key_grads, spec.keys * padded, 0.0F);
-  std::fill_n(value_grads, spec.keys * padded, 0.0F);
+  float *key_grads = sums, *value_grads = sums + spec.keys * padded;
+  std::fill_n(sums, 2 * spec.keys * padded, 0.0F);
   const int64_t *padded_rows = spaced_rows(kBlockQueries, padded, scratch),
                 *grad_rows = spaced_rows(kBlockQueries, spec.heads * width, scratch);
 
-  for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
-    for (int64_t first = 0; first < spec.queries; first += kBlockQueries) {
-      const int64_t start = (sample * spec.queries + first) * spec.heads + head;
-      block.compute(head, first);
-      const int64_t count = block.count, seen = block.seen;
-      pack_rows({position(in.query, spec.query, sample, head, first), spec.query[2], 1}, count,
-                width, queries, padded);
-      pack_rows({position(out.result_grad, spec.result_grad, sample, head, first),
-                 spec.result_grad[2], 1},
-                count, width, result_grads, padded);
-      values.multiply(result_grads, {padded_rows, block.score_rows, count, {}}, width, gradients, 0,
-                      seen);
-      for (int64_t row = 0; row < count; ++row) {
-        float *weights = block.scores + row * block.stride,
-              *score_grads = gradients + row * block.stride;
-        const float mean = dot(result_grads + row * padded,
-                               position(out.result, spec.result, sample, head, first + row), width);
-        const float scale = in.scale;
-        if (out.totals != nullptr) {
-          exponentiate(weights, seen, out.totals[start + row * spec.heads]);
-        } else {
-          normalize(weights, seen);
-        }
-        block.drop(row, score_grads);
-        for_each_vector(seen, [&](int64_t at, int64_t lanes) MS_INLINE {
-          store(score_grads + at,
-                load(weights + at) * (load(score_grads + at, lanes) - mean) * scale);
-        });
-        block.drop(row, weights);
+  part.for_each_block(spec, [&](int64_t head, int64_t first) {
+    const int64_t start = (sample * spec.queries + first) * spec.heads + head;
+    block.compute(head, first);
+    const int64_t count = block.count, seen = block.seen;
+    pack_rows({position(in.query, spec.query, sample, head, first), spec.query[2], 1}, count, width,
+              queries, padded);
+    pack_rows(
+        {position(out.result_grad, spec.result_grad, sample, head, first), spec.result_grad[2], 1},
+        count, width, result_grads, padded);
+    values.multiply(result_grads, {padded_rows, block.score_rows, count, {}}, width, gradients, 0,
+                    seen);
+    for (int64_t row = 0; row < count; ++row) {
+      float *weights = block.scores + row * block.stride,
+            *score_grads = gradients + row * block.stride;
+      const float mean = dot(result_grads + row * padded,
+                             position(out.result, spec.result, sample, head, first + row), width);
+      const float scale = in.scale;
+      if (out.totals != nullptr) {
+        exponentiate(weights, seen, out.totals[start + row * spec.heads]);
+      } else {
+        normalize(weights, seen);
       }
-      const int64_t whole = round_up(width, kLanes);
-      multiply_transposed({block.scores, block.stride, seen, count, result_grads, padded},
-                          {value_grads, whole, true}, padded);
-      multiply_transposed({gradients, block.stride, seen, count, queries, padded},
-                          {key_grads, whole, true}, padded);
-      keys.multiply(gradients, {block.score_rows, grad_rows, count, {}}, seen,
-                    grads.query + start * width, 0, width);
+      block.drop(row, score_grads);
+      for_each_vector(seen, [&](int64_t at, int64_t lanes) MS_INLINE {
+        store(score_grads + at,
+              load(weights + at) * (load(score_grads + at, lanes) - mean) * scale);
+      });
+      block.drop(row, weights);
     }
-  }
-  for (int64_t key = 0; key < spec.keys; ++key) {
-    const int64_t start = ((sample * spec.keys + key) * spec.key_heads + key_head) * width;
-    std::copy_n(key_grads + key * padded, width, grads.key + start);
-    std::copy_n(value_grads + key * padded, width, grads.value + start);
+    const int64_t whole = round_up(width, kLanes);
+    multiply_transposed({block.scores, block.stride, seen, count, result_grads, padded},
+                        {value_grads, whole, true}, padded);
+    multiply_transposed({gradients, block.stride, seen, count, queries, padded},
+                        {key_grads, whole, true}, padded);
+    keys.multiply(gradients, {block.score_rows, grad_rows, count, {}}, seen,
+                  query_grads + start * width, 0, width);
+  });
+}
+
+// Adds up the parts of one head, at some of its keys. Heads are counted through the batch.
+void store_grads(const AttentionSpec& spec, int64_t head, int64_t first_key, int64_t last_key,
+                 const float* sums, int64_t parts, const AttentionGrads& grads) {
+  const int64_t padded = odd_lines(spec.width), half = spec.keys * padded;
+  for (float* to : {grads.key, grads.value}) {
+    to += (head / spec.key_heads * spec.keys * spec.key_heads + head % spec.key_heads) * spec.width;
+    for (int64_t key = first_key; key < last_key; ++key) {
+      for_each_vector(spec.width, [&](int64_t at, int64_t lanes) MS_INLINE {
+        const float* from = sums + key * padded + at;
+        Vec sum = load(from);
+        for (int64_t part = 1; part < parts; ++part) sum += load(from + part * 2 * half);
+        store(to + key * spec.key_heads * spec.width + at, sum, lanes);
+      });
+    }
+    sums += half;
   }
 }
 
 void attend_backward(const AttentionSpec& spec, const AttentionInputs& in,
                      const AttentionOutputs& out, const AttentionGrads& grads,
                      ThreadPool& workers) {
-  for_each_head(spec, 1, workers,
-                [&](int64_t sample, int64_t key_head, int64_t /*part*/, Scratch& scratch) {
-                  backward_of_head(spec, in, out, grads, sample, key_head, scratch);
-                });
+  const int64_t heads = spec.batch * spec.key_heads, size = 2 * spec.keys * odd_lines(spec.width);
+  const AttentionTasks tasks(spec, 5, size);
+  const int64_t parts = tasks.parts();
+  const Scratch::Frame frame(workers.scratch());
+  auto* partials = workers.scratch().take<float>(parts == 1 ? 0 : heads * parts * size);
+  const std::array operands{HeadOperand{in.key, spec.key, true},
+                            HeadOperand{in.key, spec.key, false},
+                            HeadOperand{in.value, spec.value, true}};
+  tasks.run(operands, workers, [&](const HeadPart& part, Scratch& scratch) {
+    const int64_t head = part.sample * spec.key_heads + part.key_head;
+    float* sums =
+        parts == 1 ? scratch.take<float>(size) : partials + (head * parts + part.part) * size;
+    backward_of_part(spec, in, out, part, grads.query, sums, scratch);
+    if (parts == 1) store_grads(spec, head, 0, spec.keys, sums, 1, grads);
+  });
+  if (parts == 1) return;
+  for_each_panel_slice(workers, heads, spec.keys, 2 * parts * spec.width,
+                       [&](int64_t head, int64_t first, int64_t last) {
+                         store_grads(spec, head, first, last, partials + head * parts * size, parts,
+                                     grads);
+                       });
 }
 
 }  // namespace

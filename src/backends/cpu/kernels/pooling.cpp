@@ -126,9 +126,13 @@ void max_pool_grad(const PoolSpec& spec, const float* pooled, const int32_t* ind
         });
     return bands == 1 || placed == spec.batch * spec.pooled.elements();
   };
+  const Partitioner partitioner{workers.count()};
+  const Work work = Work::elements(spec.batch * spec.image.elements());
+  // Neighbouring bands read the same windows, so there are only half as many as usual.
+  const int64_t tasks = std::max(partitioner.tasks(work) / 2, partitioner.busy_threads(work));
   // A caller may pass indices that lie outside their windows. Only a pass over whole images finds
   // those.
-  if (!scatter(ceil_div(4 * workers.count() - 3, spec.batch))) scatter(1);
+  if (!scatter(ceil_div(tasks, spec.batch))) scatter(1);
 }
 
 }  // namespace

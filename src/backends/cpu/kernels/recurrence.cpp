@@ -1,15 +1,12 @@
 // The sequences of a batch are independent. When the weights fit in the cache, each task takes some
 // sequences through all steps. Otherwise threads split each step's hidden units, so that each reads
-// only its own part of the weights.
+// only its own part of the weights, and then its sequences if threads are left over.
 #include "backends/cpu/kernels/families.h"
 #include "backends/cpu/kernels/gemm/panels.h"
-#include "backends/cpu/kernels/gemm/row_gemm.h"
 #include "backends/cpu/kernels/math.h"
 
 namespace markstep::kernels {
 namespace {
-
-constexpr int64_t kMostCachedWeights = int64_t{64} << 10;
 
 struct Part {
   int64_t first_sequence, last_sequence, first_unit, last_unit;
@@ -44,19 +41,28 @@ class Timeline {
   template <class Body>
   void for_each(int64_t count, ThreadPool& workers, Body body) const {
     const int64_t weights = spec_.gates() * spec_.width * spec_.width;
-    if (weights > kMostCachedWeights) {
-      const Sizes units = even_edges(spec_.width, int64_t{2} * workers.count(), Panels::kWidth);
+    const Partitioner& partitioner = spec_.partitioner;
+    // Fewer rows than a tile's take as long as a tile, since they load as many weights.
+    const Work each_step = Work::multiply_adds(weights * round_up(spec_.batch, kTileRows));
+    const int64_t busy_threads = partitioner.busy_threads(each_step);
+    if (weights > partitioner.l2_floats() / 2 || spec_.batch < kTileRows / 2 * (busy_threads - 1)) {
+      const int64_t tasks = std::min(partitioner.tasks(each_step), 2 * busy_threads);
+      const Sizes units = even_edges(spec_.width, tasks, Panels::kWidth);
+      const int64_t unit_blocks = std::ssize(units) - 1;
+      const Sizes sequences = even_edges(spec_.batch, busy_threads / unit_blocks, kTileRows);
+      const int64_t sequence_blocks = std::ssize(sequences) - 1;
       for (int64_t index = 0; index < count; ++index) {
-        workers.run(std::ssize(units) - 1, [&](int64_t task, Scratch& scratch) {
-          body(index, Part{0, spec_.batch, units[task], units[task + 1]}, scratch);
+        workers.run(unit_blocks * sequence_blocks, [&](int64_t task, Scratch& scratch) {
+          const int64_t *unit = &units[task / sequence_blocks],
+                        *sequence = &sequences[task % sequence_blocks];
+          body(index, Part{sequence[0], sequence[1], unit[0], unit[1]}, scratch);
         });
       }
       return;
     }
-    const int64_t tasks =
-        tasks_for(starts_.back() * weights, kLeastTaskMultiplies, workers.count());
-    const Sizes sequences = even_edges(
-        spec_.batch, std::min(tasks, std::max<int64_t>(spec_.batch / kTileRows, workers.count())));
+    const int64_t tasks = partitioner.tasks(Work::multiply_adds(starts_.back() * weights));
+    const int64_t tiles = std::max<int64_t>(spec_.batch / kTileRows, partitioner.threads);
+    const Sizes sequences = even_edges(spec_.batch, std::min(tasks, partitioner.balanced(tiles)));
     workers.run(std::ssize(sequences) - 1, [&](int64_t task, Scratch& scratch) {
       for (int64_t index = 0; index < count; ++index) {
         const Scratch::Frame frame(scratch);
@@ -129,16 +135,19 @@ void recur(const RecurrenceSpec& spec, const RecurrenceForward& data, ThreadPool
   weights.reserve(spec.gates());
   for (int64_t gate = 0; gate < spec.gates(); ++gate)
     weights.emplace_back(width, width, workers.scratch());
-  for_each_range(workers, spec.gates(), width * width, [&](int64_t gate, int64_t last) {
-    for (; gate < last; ++gate) weights[gate].pack({data.weights + gate * width * width, 1, width});
-  });
+  Panels::pack_all(
+      weights,
+      [&](int64_t gate) { return StridedMatrix{data.weights + gate * width * width, 1, width}; },
+      workers);
   const States<float> before = data.record.before;
-  for (int64_t sequence = 0; const int64_t row : timeline.first_rows()) {
-    std::copy_n(data.first.hidden + sequence * width, width, before.hidden + row * width);
-    if (spec.is_lstm)
-      std::copy_n(data.first.cell + sequence * width, width, before.cell + row * width);
-    ++sequence;
-  }
+  const Sizes first_rows = timeline.first_rows();
+  for_each_range(workers, spec.batch, 2 * width, [&](int64_t sequence, int64_t last) {
+    for (; sequence < last; ++sequence) {
+      const int64_t from = sequence * width, to = first_rows[sequence] * width;
+      std::copy_n(data.first.hidden + from, width, before.hidden + to);
+      if (spec.is_lstm) std::copy_n(data.first.cell + from, width, before.cell + to);
+    }
+  });
   const int64_t *state_rows = spaced_rows(spec.batch, width, workers.scratch()),
                 *gate_rows = spaced_rows(spec.batch, 4 * width, workers.scratch());
   timeline.for_each(spec.steps, workers, [&](int64_t turn, const Part& part, Scratch& /*scratch*/) {
@@ -207,13 +216,14 @@ void recur_backward(const RecurrenceSpec& spec, const RecurrenceBackward& data,
   const Timeline timeline(spec, data.running);
   const int64_t width = spec.width, depth = spec.gates() * width;
   const Panels weights(depth, width, workers.scratch());
-  for_each_range(workers, ceil_div(width, Panels::kWidth), depth * Panels::kWidth,
-                 [&](int64_t first, int64_t last) {
-                   weights.pack({data.weights, width, 1}, first * Panels::kWidth,
-                                std::min(last * Panels::kWidth, width));
-                 });
-  std::copy_n(data.last_grad.hidden, spec.batch * width, data.first_grad.hidden);
-  if (spec.is_lstm) std::copy_n(data.last_grad.cell, spec.batch * width, data.first_grad.cell);
+  Panels::pack_all(
+      {&weights, 1}, [&](int64_t /*index*/) { return StridedMatrix{data.weights, width, 1}; },
+      workers);
+  for_each_range(workers, spec.batch * width, 2, [&](int64_t first, int64_t last) {
+    std::copy_n(data.last_grad.hidden + first, last - first, data.first_grad.hidden + first);
+    if (spec.is_lstm)
+      std::copy_n(data.last_grad.cell + first, last - first, data.first_grad.cell + first);
+  });
   const int64_t* state_rows = spaced_rows(spec.batch, width, workers.scratch());
   const Sizes first_rows = timeline.first_rows();
   // One more round than there are turns takes each sequence's first row to its first state.

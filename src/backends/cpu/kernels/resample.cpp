@@ -25,11 +25,10 @@ void resample(const ResampleSpec& spec, const float* image, float* result, Threa
   const int64_t channels = spec.image.channels, read = spec.image.width * channels;
   const int64_t height = std::ssize(spec.rows), written = std::ssize(spec.columns) * channels;
   const int64_t lines = spec.batch * height;
-  const int64_t work = spec.batch * spec.image.elements() + lines * written;
-  const Sizes parts = even_edges(lines, tasks_for(work, kLeastTaskElements, workers.count()));
-  workers.run(std::ssize(parts) - 1, [&](int64_t task, Scratch& scratch) {
+  const int64_t line_elements = spec.image.elements() / height + written;
+  for_each_range(workers, lines, line_elements, [&](int64_t first, int64_t last, Scratch& scratch) {
     auto* blended = scratch.take<float>(read);
-    for (int64_t line = parts[task]; line < parts[task + 1]; ++line) {
+    for (int64_t line = first; line < last; ++line) {
       blend(spec.rows[line % height], image + line / height * spec.image.elements(), read, blended);
       float* to = result + line * written;
       for (const std::vector<Term>& terms : spec.columns) {

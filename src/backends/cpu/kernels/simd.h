@@ -201,24 +201,4 @@ inline int64_t odd_lines(int64_t length) {
   return (ceil_div(length, kLineFloats) | 1) * kLineFloats;
 }
 
-// Enough tasks to even out threads that run at different speeds.
-inline constexpr int64_t kTasksPerThread = 8;
-// A task over fewer elements than this costs more to hand out than it saves.
-inline constexpr int64_t kLeastTaskElements = 10240;
-
-inline int64_t tasks_for(int64_t work, int64_t least_work, int threads) {
-  return std::clamp<int64_t>(work / least_work, 1, threads == 1 ? 1 : kTasksPerThread * threads);
-}
-
-// Calls `body(first, last)` on ranges of `count` items, each of about `item_elements` elements.
-template <class Body>
-void for_each_range(ThreadPool& workers, int64_t count, int64_t item_elements, Body body) {
-  if (count == 0) return;
-  const int64_t tasks =
-      std::min(count, tasks_for(count * item_elements, kLeastTaskElements, workers.count()));
-  workers.run(tasks, [&](int64_t task, Scratch& /*scratch*/) {
-    body(task * count / tasks, (task + 1) * count / tasks);
-  });
-}
-
 }  // namespace markstep::kernels

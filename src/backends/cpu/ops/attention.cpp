@@ -24,7 +24,8 @@ kernels::AttentionSpec spec_of(const AttentionOptions& op, const Site& site) {
                               .is_causal = op.is_causal,
                               .query = strides_of(site, 0),
                               .key = strides_of(site, 1),
-                              .value = strides_of(site, 2)};
+                              .value = strides_of(site, 2),
+                              .partitioner = site.partitioner()};
   if (op.has_mask) spec.mask = strides_of(site, kMaskInput);
   return spec;
 }

@@ -1,9 +1,8 @@
 #include "ir/ops/barrier.h"
 
-#include <cstring>
 #include <numeric>
 
-#include "backends/cpu/emit/implementation.h"
+#include "backends/cpu/emit/strided_copy.h"
 
 namespace markstep::cpu {
 namespace {
@@ -35,10 +34,10 @@ struct PassingThrough {
   static Kernel kernel(const Barrier& op, const Site& site) {
     std::vector<int64_t> sizes(op.count);
     for (int input = 0; input < op.count; ++input) sizes[input] = site.type(input).bytes();
-    return [sizes](kernels::Addresses at, ThreadPool& /*workers*/) {
+    return [sizes](kernels::Addresses at, ThreadPool& workers) {
       for (size_t input = 0; input < sizes.size(); ++input) {
         std::byte* result = at[sizes.size() + input];
-        if (result != at[input]) std::memcpy(result, at[input], sizes[input]);
+        if (result != at[input]) fill_bytes(result, at[input], sizes[input], workers);
       }
     };
   }

@@ -14,9 +14,12 @@ struct FourierTransforming {
   }
 
   static Kernel kernel(const Fft& op, const Site& site) {
+    Dims batch_axes = Fft::batch_first_order(op.axes, site.result().rank());
+    batch_axes.resize(batch_axes.size() - op.axes.size());
     const auto call = [&](std::string_view name, const AtenArgument& last) {
-      return aten_kernel(site, name, {input_tensor(0), op.axes, int64_t{op.normalisation}, last},
-                         {result_tensor()});
+      return sliced_aten_kernel(site, batch_axes, name,
+                                {input_tensor(0), op.axes, int64_t{op.normalisation}, last},
+                                {result_tensor()});
     };
     if (op.kind == Fft::kToReal) return call("_fft_c2r", op.length);
     if (op.kind == Fft::kFromReal)

@@ -1,9 +1,8 @@
 // The groups' sizes are known only at run time, so each group's matmul is planned then.
 #include "ir/composites/grouped_matmul.h"
 
-#include <cstring>
-
 #include "backends/cpu/emit/library_contractions.h"
+#include "backends/cpu/emit/strided_copy.h"
 
 namespace markstep::cpu {
 namespace {
@@ -22,7 +21,7 @@ class GroupedKernel {
               site.type(0).shape[1],
               {0, a[0], a[1]},
               {groups_rows_ ? b[0] : 0, b.end()[-2], b.back()},
-              site.threads};
+              site.partitioner()};
   }
 
   void operator()(kernels::Addresses at, ThreadPool& workers) const {
@@ -44,14 +43,15 @@ class GroupedKernel {
       }
       start = end;
     }
-    if (groups_rows_) std::memset(at[3] + start * row_bytes, 0, (length - start) * row_bytes);
+    if (groups_rows_)
+      fill_bytes(at[3] + start * row_bytes, nullptr, (length - start) * row_bytes, workers);
   }
 
  private:
   void multiply(const kernels::MatmulSpec& spec, std::byte* a, std::byte* b, std::byte* result,
                 ThreadPool& workers) const {
     if (spec.rows == 0 || spec.depth == 0) {
-      std::memset(result, 0, spec.rows * spec.columns * size_of(dtype_));
+      fill_bytes(result, nullptr, spec.rows * spec.columns * size_of(dtype_), workers);
     } else if (dtype_ != DType::kF32 || library_is_faster(spec)) {
       library_matmul(spec, dtype_, a, b, result, workers);
     } else {

@@ -15,14 +15,12 @@ using kernels::Addresses;
 template <class Index>
 void check_indices(const CheckIndices& rule, const Index* indices, int64_t count, int64_t* checked,
                    ThreadPool& workers) {
-  constexpr int64_t kTaskIndices = 16384;
   std::atomic<bool> has_bad_index = false;
-  workers.run(ceil_div(count, kTaskIndices), [&](int64_t task, Scratch& /*scratch*/) {
+  kernels::for_each_range(workers, count, 2, [&](int64_t first, int64_t last) {
     const CheckIndices own = rule;  // The compiler can keep a copy's fields in registers.
     const int64_t wrap = own.counts_from_end() ? own.limit : 0;
-    const int64_t last = std::min(count, (task + 1) * kTaskIndices);
     bool is_good = true;
-    for (int64_t at = task * kTaskIndices; at < last; ++at) {
+    for (int64_t at = first; at < last; ++at) {
       const int64_t index = indices[at];
       is_good &= own.accepts(index);
       checked[at] = index + (index < 0 ? wrap : 0);
@@ -47,8 +45,10 @@ struct Indexing {
   }
 
   static Kernel kernel(const Iota& op, const Site& /*site*/) {
-    return [op](Addresses at, ThreadPool& /*workers*/) {
-      std::iota(as<int64_t>(at[0]), as<int64_t>(at[0]) + op.length, int64_t{0});
+    return [op](Addresses at, ThreadPool& workers) {
+      kernels::for_each_range(workers, op.length, 1, [&](int64_t first, int64_t last) {
+        std::iota(as<int64_t>(at[0]) + first, as<int64_t>(at[0]) + last, first);
+      });
     };
   }
 };

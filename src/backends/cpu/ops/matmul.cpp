@@ -36,7 +36,7 @@ struct Multiplying : AnyMatmul {
             a.back(),
             strides(0),
             strides(1),
-            site.threads};
+            site.partitioner()};
   }
 
   static FusionWidths fusion_widths(const Matmul& /*op*/, const Site& site) {
@@ -53,8 +53,11 @@ struct Multiplying : AnyMatmul {
   }
 
   static Kernel kernel(const Matmul& /*op*/, const Site& site) {
-    return aten_kernel(site, is_batched(site) ? "bmm.out" : "mm.out",
-                       {input_tensor(0), input_tensor(1), result_tensor()});
+    const std::vector<AtenArgument> arguments{input_tensor(0), input_tensor(1), result_tensor()};
+    if (!is_batched(site)) return aten_kernel(site, "mm.out", arguments);
+    // oneDNN, which multiplies 16-bit floats, would prepare a kernel for each size of slice.
+    if (is_16_bit_float(site.result().dtype)) return aten_kernel(site, "bmm.out", arguments);
+    return sliced_aten_kernel(site, {0}, "bmm.out", arguments);
   }
 };
 

@@ -1,6 +1,5 @@
 #include "ir/ops/movement.h"
 
-#include <cstring>
 #include <numeric>
 
 #include "backends/cpu/emit/strided_copy.h"
@@ -83,9 +82,9 @@ struct Reversing : FollowsInputs {
 struct Reinterpreting {
   static Kernel kernel(const Reinterpret& /*op*/, const Site& site) {
     const int64_t bytes = site.result().bytes(), kept = std::min(bytes, site.type(0).bytes());
-    return [=](Addresses at, ThreadPool& /*workers*/) {
-      std::memcpy(at[1], at[0], kept);
-      std::memset(at[1] + kept, 0, bytes - kept);
+    return [=](Addresses at, ThreadPool& workers) {
+      fill_bytes(at[1], at[0], kept, workers);
+      fill_bytes(at[1] + kept, nullptr, bytes - kept, workers);
     };
   }
 };

@@ -8,8 +8,12 @@ namespace {
 using kernels::Addresses;
 
 kernels::RecurrenceSpec spec_of(const auto& op, const Site& site, size_t state) {
-  return {op.is_lstm, op.is_reversed, site.type(0).numel(), site.type(state).shape[0],
-          site.type(state).shape[1]};
+  return {op.is_lstm,
+          op.is_reversed,
+          site.type(0).numel(),
+          site.type(state).shape[0],
+          site.type(state).shape[1],
+          site.partitioner()};
 }
 
 struct Recurring {

@@ -48,16 +48,16 @@ bool Cuts::add(const Walk& walk) {
   return add(own);
 }
 
-std::vector<int64_t> Cuts::shape(int64_t count) const {
-  std::vector<int64_t> sizes;
+kernels::Sizes Cuts::shape(int64_t count) const {
+  kernels::Sizes sizes;
   if (cuts_.size() == 1) sizes.push_back(1);
   for (auto cut = cuts_.rbegin(); cut != cuts_.rend(); count = *cut++)
     sizes.push_back(count / *cut);
   return sizes;
 }
 
-std::vector<int64_t> Cuts::strides(const Walk& walk, int64_t count) const {
-  std::vector<int64_t> all;
+kernels::Sizes Cuts::strides(const Walk& walk, int64_t count) const {
+  kernels::Sizes all;
   if (cuts_.size() == 1) all.push_back(walk.stride_at(count));
   for (auto cut = cuts_.rbegin(); cut != cuts_.rend(); ++cut) all.push_back(walk.stride_at(*cut));
   return all;

@@ -2,6 +2,7 @@
 // nodes must agree on, so a loop runs through reshapes and permutes that move nothing.
 #pragma once
 
+#include "backends/cpu/kernels/api/partitioner.h"
 #include "passes/plan.h"
 
 namespace markstep::cpu {
@@ -35,8 +36,8 @@ class Cuts {
 
   const Dims& list() const { return cuts_; }
   // The shape has its outermost axis first, and at least two axes.
-  std::vector<int64_t> shape(int64_t count) const;
-  std::vector<int64_t> strides(const Walk& walk, int64_t count) const;
+  kernels::Sizes shape(int64_t count) const;
+  kernels::Sizes strides(const Walk& walk, int64_t count) const;
 
  private:
   Dims cuts_ = {1};

@@ -4,6 +4,8 @@
 #include <array>
 #include <cstdint>
 
+#include "backends/cpu/kernels/api/partitioner.h"
+
 namespace markstep::kernels {
 
 struct AttentionSpec {
@@ -13,6 +15,7 @@ struct AttentionSpec {
   int64_t batch, heads, key_heads, queries, keys, width;
   bool is_causal;
   Strides query, key, value, mask = {}, result = {}, result_grad = {};
+  Partitioner partitioner = {};
 };
 
 struct AttentionInputs {

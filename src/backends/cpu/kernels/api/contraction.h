@@ -60,7 +60,7 @@ class Contraction {
 struct MatmulSpec {
   int64_t batch, rows, columns, depth;
   std::array<int64_t, 3> a_strides, b_strides;  // Batch, row, column.
-  int threads;
+  Partitioner partitioner;
 
   bool can_fuse() const { return a_strides[2] == 1 || depth == 1; }
 };
@@ -87,10 +87,11 @@ struct ConvolutionSpec {
   Window rows, columns;
   int64_t groups;
   std::array<int64_t, 4> filter_strides;  // Of [result channel, input channel, row, column].
-  int threads;
+  Partitioner partitioner;
   bool allows_winograd = true;
 
   int64_t taps() const { return rows.size * columns.size; }
+  int64_t image_floats() const { return batch * (input.elements() + result.elements()); }
   bool is_pointwise() const { return groups == 1 && rows == Window{} && columns == Window{}; }
   // Whether each group fits in one SIMD vector, as in a depthwise convolution.
   bool has_narrow_groups(int lanes) const {

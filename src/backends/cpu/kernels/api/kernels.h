@@ -48,7 +48,7 @@ struct Kernels {
   const char* instruction_set;
   int lanes;
 
-  std::unique_ptr<Loop> (*loop)(const LoopSpec&);
+  std::unique_ptr<Loop> (*loop)(LoopSpec);
   std::unique_ptr<Contraction> (*matmul)(const MatmulSpec&);
   std::unique_ptr<Contraction> (*convolution)(const ConvolutionSpec&);
   // Whether `Direction::kBothGrads` is built for this shape, and beats two sweeps.

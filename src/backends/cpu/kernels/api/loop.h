@@ -1,18 +1,16 @@
 // Fused elementwise work and its reductions, as one pass over an iteration space.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
+#include "backends/cpu/kernels/api/partitioner.h"
 #include "support/dtype.h"
 #include "support/function.h"
-#include "support/thread_pool.h"
 
 namespace markstep::kernels {
 
-using Sizes = std::vector<int64_t>;
 // A kernel's operands in memory.
 using Addresses = std::byte* const*;
 
@@ -24,23 +22,6 @@ struct Blocks {
   int64_t column_count() const { return std::ssize(columns) - 1; }
   int64_t count() const { return row_count() * column_count(); }
 };
-
-inline Sizes edges(int64_t total, int64_t part) {
-  Sizes all;
-  for (int64_t edge = 0; edge < total; edge += part) all.push_back(edge);
-  all.push_back(total);
-  return all;
-}
-
-// At most `parts` parts, none empty, that differ by at most one `unit`.
-inline Sizes even_edges(int64_t total, int64_t parts, int64_t unit = 1) {
-  const int64_t units = ceil_div(total, unit);
-  parts = std::clamp<int64_t>(parts, 1, units);
-  Sizes all;
-  for (int64_t part = 0; part < parts; ++part) all.push_back(part * units / parts * unit);
-  all.push_back(total);
-  return all;
-}
 
 // The dtype in which a loop holds and computes on elements. A boolean is held as 0 or 1.
 constexpr DType held_dtype(DType dtype) {
@@ -60,7 +41,7 @@ struct LoopSpec {
     // A function is computed in the held dtype. Only a cast rounds or wraps to a narrower one.
     DType dtype;
     // A load's one argument is an operand. Other arguments are earlier values.
-    std::vector<int> arguments;
+    c10::SmallVector<int, 3> arguments;
     Function function = {};
 
     bool operator==(const Value&) const = default;
@@ -95,12 +76,12 @@ class Loop {
   virtual void run(Addresses operands, ThreadPool& workers) const = 0;
 
   // These run the loop a block at a time, as another kernel's epilogue. Each block reduces into its
-  // own share of `partials`, and `finish` adds the shares up in a fixed order.
+  // own share of `partials`, and `finish` adds the shares up in a fixed order, in tasks of its own.
   virtual int64_t block_count() const = 0;
   virtual int64_t partial_count() const = 0;
   virtual void run_block(Addresses operands, double* partials, int64_t block,
                          Scratch& scratch) const = 0;
-  virtual void finish(Addresses operands, const double* partials, Scratch& scratch) const = 0;
+  virtual void finish(Addresses operands, double* partials, ThreadPool& workers) const = 0;
 
   // Runs whole rows of a loop that has no reductions, as another kernel's prologue.
   virtual void run_rows(Addresses operands, int64_t first, int64_t last,

@@ -4,11 +4,14 @@
 
 #include <cstdint>
 
+#include "backends/cpu/kernels/api/partitioner.h"
+
 namespace markstep::kernels {
 
 struct RecurrenceSpec {
   bool is_lstm, is_reversed;
   int64_t steps, batch, width;
+  Partitioner partitioner = {};
 
   int64_t gates() const { return is_lstm ? 4 : 3; }
 };

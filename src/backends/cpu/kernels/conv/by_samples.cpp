@@ -7,7 +7,7 @@
 namespace markstep::kernels {
 namespace {
 
-// A task's transposed images stay in L2.
+// A sample's images may have this many elements, so a task holds at most 1.5 MiB of them.
 constexpr int64_t kMostHeldElements = int64_t{12} << 10;
 // The unit of these costs is the time of one vector multiply-add.
 constexpr double kTransposeCost = 6, kTileCost = 10, kPartialStoreCost = 30, kWindowCopyCost = 100,
@@ -21,9 +21,7 @@ class ConvolutionParams final : public Contraction {
   static constexpr int64_t kSamples = int64_t{2} * kLanes;
 
   explicit ConvolutionParams(const ConvolutionSpec& spec)
-      : conv_(spec),
-        taps_(conv_, conv_.written.pixels()),
-        depth_(spec.taps() * conv_.read.channels) {
+      : conv_(spec), taps_(conv_), depth_(spec.taps() * conv_.read.channels) {
     for (int64_t channel = 0; channel < conv_.written.channels; ++channel) {
       filter_rows_.push_back(channel * depth_);
       result_rows_.push_back(channel * kSamples);
@@ -100,7 +98,7 @@ class FilterGrad final : public Contraction {
       : spec_(spec),
         padded_{spec.input.height + 2 * spec.rows.padding,
                 spec.input.width + 2 * spec.columns.padding, spec.input.channels},
-        first_samples_(even_edges(spec.batch, kTasksPerThread * spec.threads, kLanes)) {
+        first_samples_(even_edges(spec.batch, parts_of(spec), kLanes)) {
     for (int64_t tap = 0; tap < spec.taps(); ++tap) {
       const int64_t pixel = tap / spec.columns.size * spec.rows.dilation * padded_.width +
                             tap % spec.columns.size * spec.columns.dilation;
@@ -135,6 +133,13 @@ class FilterGrad final : public Contraction {
   }
 
  private:
+  static int64_t parts_of(const ConvolutionSpec& spec) {
+    const int64_t weights = spec.taps() * spec.input.channels * spec.result.channels;
+    return spec.partitioner.parts(Work::multiply_adds(spec.batch * spec.result.pixels() * weights) +
+                                      Work::elements(spec.image_floats()),
+                                  weights, spec.image_floats());
+  }
+
   void turn_padded(const float* images, int64_t count, float* to) const {
     const int64_t length = spec_.input.width * padded_.channels;
     if (padded_.pixels() != spec_.input.pixels())
@@ -218,7 +223,7 @@ std::unique_ptr<Contraction> make_by_samples_if_faster(const ConvolutionSpec& sp
   const auto [direct, by_samples] =
       is_to_filter ? filter_grad_costs(spec) : filtering_costs(OrientedConvolution(spec));
   const int64_t samples_at_once =
-      spec.threads * (is_to_filter ? kLanes : ConvolutionParams::kSamples);
+      spec.partitioner.threads * (is_to_filter ? kLanes : ConvolutionParams::kSamples);
   const double each = by_samples + kTransposeCost * static_cast<double>(elements) / kLanes;
   if (each * static_cast<double>(round_up(spec.batch, samples_at_once)) >
       kMargin * direct * static_cast<double>(spec.batch))

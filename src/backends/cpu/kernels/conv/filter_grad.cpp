@@ -17,7 +17,7 @@ class FilterGradGemm final : public SplitKGemm {
                     spec.taps() * in,
                     spec.batch * spec.result.pixels(),
                     {out, 1, spec.result.channels}},
-                   spec.threads),
+                   spec.partitioner),
         spec_(spec),
         in_(in) {}
 

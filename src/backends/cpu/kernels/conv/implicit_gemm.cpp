@@ -1,29 +1,22 @@
 #include "backends/cpu/kernels/conv/implicit_gemm.h"
 
 namespace markstep::kernels {
-namespace {
 
-constexpr int64_t kBlockPixels = 192;
-
-int64_t block_pixels(const OrientedConvolution& conv) {
-  const int64_t depth = conv.taps() * conv.read.channels / conv.groups;
-  const int64_t for_a_task = kLeastTaskMultiplies / (depth * conv.written.channels);
-  const int64_t panels = ceil_div(conv.written.channels, panel_width(conv.written.channels));
-  const int64_t for_all_threads = conv.batch * conv.written.pixels() * panels / (4 * conv.threads);
-  return std::min(std::clamp(for_a_task, kBlockPixels, 8 * kBlockPixels),
-                  std::max({for_all_threads, for_a_task, int64_t{1}}));
-}
-
-}  // namespace
-
-ImplicitGemm::ImplicitGemm(const ConvolutionSpec& spec)
-    : conv_(spec),
-      tap_length_(conv_.read.channels / spec.groups),
-      taps_(conv_, block_pixels(conv_)) {
-  plan({spec.taps() * tap_length_, conv_.written.channels / spec.groups, conv_.read.channels,
-        spec.groups, tap_length_},
-       taps_.row_edges(), spec.threads);
-}
+ImplicitGemm::ImplicitGemm(const OrientedConvolution& conv)
+    : RowGemm({.matrices = conv.batch,
+               .matrix_rows = conv.written.pixels(),
+               .row_unit = conv.written.width,
+               .joins_matrices = true,
+               .depth = conv.taps() * (conv.read.channels / conv.groups),
+               .columns = conv.written.channels / conv.groups,
+               .a_height = conv.batch * conv.read.pixels(),
+               .a_width = conv.read.channels,
+               .groups = conv.groups,
+               .a_group_stride = conv.read.channels / conv.groups},
+              conv.partitioner),
+      conv_(conv),
+      tap_length_(conv.read.channels / conv.groups),
+      taps_(conv) {}
 
 void ImplicitGemm::run_pixels(const ContractionOperands& operands, const Part& part,
                               const bool* is_wanted, Scratch& scratch) const {
@@ -50,17 +43,18 @@ void ImplicitGemm::run_pixels(const ContractionOperands& operands, const Part& p
            part.last_channel, scratch);
 }
 
-BlockRows ImplicitGemm::rows_of(int64_t row_block, Scratch& scratch) const {
-  const int64_t* edge = &taps_.row_edges()[row_block];
-  return taps_.rows_between(edge[0], edge[1], scratch);
+BlockRows ImplicitGemm::rows_between(int64_t first, int64_t last, Scratch& scratch) const {
+  return taps_.rows_between(first, last, scratch);
 }
 
-void ImplicitGemm::pack(const float* filter, int64_t /*row_block*/, int64_t group,
-                        int64_t first_column, int64_t columns, float* panel) const {
-  const int64_t width = round_up(columns, kLanes);
-  for (int64_t tap = 0; tap < conv_.taps(); ++tap, panel += tap_length_ * width) {
-    pack_rows(conv_.weights(filter, group, tap).from(0, first_column), tap_length_, columns, panel,
-              width);
+void ImplicitGemm::pack(const float* filter, const Slice& slice, float* panel) const {
+  const int64_t width = round_up(slice.columns, kLanes);
+  for (int64_t row = slice.first_row, rows = 0; row < slice.last_row; row += rows) {
+    const int64_t channel = row % tap_length_;
+    rows = std::min(tap_length_ - channel, slice.last_row - row);
+    pack_rows(
+        conv_.weights(filter, slice.group, row / tap_length_).from(channel, slice.first_column),
+        rows, slice.columns, panel + row * width, width);
   }
 }
 

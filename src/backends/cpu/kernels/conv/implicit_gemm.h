@@ -9,7 +9,7 @@ namespace markstep::kernels {
 
 class ImplicitGemm final : public RowGemm {
  public:
-  explicit ImplicitGemm(const ConvolutionSpec& spec);
+  explicit ImplicitGemm(const OrientedConvolution& conv);
 
   // Whole lines of the result, counted through the batch, at some of its channels.
   struct Part {
@@ -22,9 +22,8 @@ class ImplicitGemm final : public RowGemm {
                   Scratch& scratch) const;
 
  private:
-  BlockRows rows_of(int64_t row_block, Scratch& scratch) const override;
-  void pack(const float* filter, int64_t row_block, int64_t group, int64_t first_column,
-            int64_t columns, float* panel) const override;
+  BlockRows rows_between(int64_t first, int64_t last, Scratch& scratch) const override;
+  void pack(const float* filter, const Slice& slice, float* panel) const override;
 
   OrientedConvolution conv_;
   int64_t tap_length_;

@@ -3,6 +3,8 @@
 // under the window in a ring buffer. Each line is then fetched, or computed by the prologue, only
 // once. One such sweep gives both gradients.
 
+#include <atomic>
+
 #include "backends/cpu/kernels/conv/lanewise.h"
 #include "backends/cpu/kernels/conv/methods.h"
 #include "backends/cpu/kernels/conv/oriented_convolution.h"
@@ -11,11 +13,8 @@
 namespace markstep::kernels {
 namespace {
 
-// A block stays in L2 for the epilogue. It has enough rows that the epilogue's fixed cost for each
-// column's sum is small.
-constexpr int64_t kBlockElements = 16384, kLeastBlockRows = 48;
-// Multiply-adds that take as long as moving one element.
-constexpr int64_t kMultipliesPerElement = 32;
+// A block has enough rows that the epilogue's fixed cost for each column's sum is small.
+constexpr int64_t kLeastBlockRows = 48;
 
 // A 1-D convolution arrives as a column of pixels, but a row is faster to sweep.
 ConvolutionSpec as_lines(ConvolutionSpec spec) {
@@ -57,25 +56,11 @@ class NarrowGroups final : public Contraction {
         weights_per_vector_(spec.taps() * group_width_ * kLanes),
         period_(conv_.is_forward ? 1 : conv_.columns.stride),
         gradient_strides_(as_lines(with_dense_filter(spec)).filter_strides) {
-    const int64_t width = conv_.written.width, lines = spec.batch * conv_.written.height;
+    const int64_t width = conv_.written.width;
     for (int64_t phase = 0; phase < std::min(period_, width); ++phase) {
       pixel_groups_.push_back(pixel_group(phase, ceil_div(width - phase, period_), true));
     }
-    const int64_t line_work =
-        std::max(conv_.written.elements(), conv_.read.elements()) / conv_.written.height;
-    const int64_t tasks =
-        tasks_for(lines * line_work * ceil_div(spec.taps() * group_width_, kMultipliesPerElement),
-                  kLeastTaskElements, spec.threads);
-    const int64_t block_lines =
-        std::max(kBlockElements / (width * channels_), ceil_div(kLeastBlockRows, width));
-    // Every task that shares a line fetches all of it, so lines are split only if threads would
-    // otherwise be idle.
-    const int64_t busy_threads = std::min<int64_t>(tasks, spec.threads);
-    pixel_edges_ =
-        lines < busy_threads
-            ? even_edges(lines * width, busy_threads)
-            : even_edges(lines * width, std::max(ceil_div(lines, block_lines), tasks), width);
-    first_blocks_ = even_edges(std::ssize(pixel_edges_) - 1, tasks);
+    cut_into_tasks();
   }
 
   Blocks blocks() const override {
@@ -90,28 +75,49 @@ class NarrowGroups final : public Contraction {
             ? ContractionOperands{given.a, nullptr, nullptr, nullptr, {given.b}, given.result}
             : given;
     const Scratch::Frame frame(workers.scratch());
-    const int64_t size = ceil_div(channels_, kLanes) * weights_per_vector_;
-    auto *weights = workers.scratch().take<float>(size),
-         *gradients = workers.scratch().take<float>(size);
-    std::fill_n(weights, size, 0.0F);
-    if (operands.b != nullptr) {
-      for_each_weight(conv_.filter_strides,
-                      [&](int64_t packed, int64_t plain) { weights[packed] = operands.b[plain]; });
-    }
+    auto *weights = workers.scratch().take<float>(packed_size()),
+         *gradients = workers.scratch().take<float>(packed_size());
     // Multiplying the zeros that pad a line is harmless only if all weights are finite.
-    sweep(operands, are_finite(weights, size), weights, gradients, workers);
-    if (operands.filter_grad == nullptr) return;
-    if (!are_finite(gradients, size)) {
-      sweep({operands.a, nullptr, nullptr, nullptr, operands.input, operands.filter_grad}, false,
-            weights, gradients, workers);
-    }
-    for_each_weight(gradient_strides_, [&](int64_t packed, int64_t plain) {
-      operands.filter_grad[plain] = gradients[packed];
-    });
+    const bool reads_padding = operands.b == nullptr || pack_filter(operands.b, weights, workers);
+    sweep(operands, reads_padding, weights, gradients, workers);
+    if (operands.filter_grad == nullptr || unpack_filter(gradients, operands.filter_grad, workers))
+      return;
+    sweep({operands.a, nullptr, nullptr, nullptr, operands.input, operands.filter_grad}, false,
+          weights, gradients, workers);
+    unpack_filter(gradients, operands.filter_grad, workers);
   }
 
  private:
   class Sweep;
+
+  int64_t packed_size() const { return ceil_div(channels_, kLanes) * weights_per_vector_; }
+
+  void cut_into_tasks() {
+    const Partitioner& partitioner = conv_.partitioner;
+    const int64_t width = conv_.written.width, lines = conv_.batch * conv_.written.height;
+    const Work work =
+        Work::elements(conv_.batch * std::max(conv_.written.elements(), conv_.read.elements())) +
+        Work::multiply_adds(lines * width * packed_size());
+    int64_t tasks = conv_.is_forward || conv_.direction == Direction::kInputGrad
+                        ? partitioner.tasks(work)
+                        : partitioner.parts(work, packed_size(), conv_.image_floats());
+    // Every task that shares a line fetches all of it, so lines are split only if threads would
+    // otherwise be idle.
+    const int64_t busy_threads = std::min<int64_t>(tasks, partitioner.threads);
+    if (lines < busy_threads) {
+      pixel_edges_ = even_edges(lines * width, busy_threads);
+    } else {
+      // A task also fetches the lines above its first, which should be few beside its own.
+      const int64_t least_lines = std::min(conv_.written.height, 2 * conv_.rows.span());
+      tasks = std::clamp(partitioner.balanced(lines / least_lines), busy_threads, tasks);
+      // A block stays in L2 for the epilogue.
+      const int64_t block_lines = std::max<int64_t>(
+          partitioner.l2_floats() / 8 / (width * channels_), ceil_div(kLeastBlockRows, width));
+      pixel_edges_ =
+          even_edges(lines * width, round_up(ceil_div(lines, block_lines), tasks), width);
+    }
+    first_blocks_ = even_edges(std::ssize(pixel_edges_) - 1, tasks);
+  }
 
   PixelGroup pixel_group(int64_t first, int64_t count, bool reads_padding) const {
     PixelGroup made{first, count, {}};
@@ -124,24 +130,44 @@ class NarrowGroups final : public Contraction {
     return made;
   }
 
-  // Calls `body` with each weight's place as `PixelRun` has it, and in a filter of these strides.
-  template <class Body>
-  void for_each_weight(const std::array<int64_t, 4>& strides, Body body) const {
+  // These two return whether all the weights are finite.
+  bool pack_filter(const float* filter, float* weights, ThreadPool& workers) const {
+    std::fill(weights + channels_ / kLanes * weights_per_vector_, weights + packed_size(), 0.0F);
+    return move_weights(conv_.filter_strides, weights, workers,
+                        [=](int64_t packed, int64_t plain) { weights[packed] = filter[plain]; });
+  }
+  bool unpack_filter(const float* weights, float* filter, ThreadPool& workers) const {
+    return move_weights(gradient_strides_, weights, workers,
+                        [=](int64_t packed, int64_t plain) { filter[plain] = weights[packed]; });
+  }
+
+  // Calls `move` with each weight's place as `PixelRun` has it, and in a filter of these strides.
+  template <class Move>
+  bool move_weights(const std::array<int64_t, 4>& strides, const float* weights,
+                    ThreadPool& workers, Move move) const {
     OrientedConvolution filter = conv_;
     filter.filter_strides = strides;
-    const int64_t within_group = group_width_ - 1;
-    for (int64_t tap = 0; tap < conv_.taps(); ++tap) {
-      const int64_t offset = filter.filter_offset(tap);
-      for (int64_t turn = 0; turn < group_width_; ++turn) {
-        for (int64_t read = 0; read < channels_; ++read) {
-          const int64_t out = conv_.is_forward ? read ^ turn : read,
-                        in = (out ^ turn) & within_group;
-          body(read / kLanes * weights_per_vector_ + (tap * group_width_ + turn) * kLanes +
-                   read % kLanes,
-               offset + out * strides[0] + in * strides[1]);
+    std::atomic<bool> has_non_finite = false;
+    const auto move_vectors = [&](int64_t first, int64_t last) {
+      const int64_t within_group = group_width_ - 1, end = std::min(last * kLanes, channels_);
+      for (int64_t tap = 0; tap < conv_.taps(); ++tap) {
+        const int64_t offset = filter.filter_offset(tap);
+        for (int64_t turn = 0; turn < group_width_; ++turn) {
+          for (int64_t read = first * kLanes; read < end; ++read) {
+            const int64_t out = conv_.is_forward ? read ^ turn : read,
+                          in = (out ^ turn) & within_group;
+            move(read / kLanes * weights_per_vector_ + (tap * group_width_ + turn) * kLanes +
+                     read % kLanes,
+                 offset + out * strides[0] + in * strides[1]);
+          }
         }
       }
-    }
+      if (!are_finite(weights + first * weights_per_vector_, (last - first) * weights_per_vector_))
+        has_non_finite = true;
+    };
+    // The weights move one by one, which takes several times as long as a copy.
+    for_each_range(workers, ceil_div(channels_, kLanes), 4 * weights_per_vector_, move_vectors);
+    return !has_non_finite;
   }
 
   void sweep(const ContractionOperands& operands, bool reads_padding, const float* weights,
@@ -254,8 +280,7 @@ void NarrowGroups::sweep(const ContractionOperands& operands, bool reads_padding
     single_pixels.push_back(pixel_group(pixel, 1, false));
   }
   const Scratch::Frame frame(workers.scratch());
-  const int64_t size =
-      operands.filter_grad == nullptr ? 0 : ceil_div(channels_, kLanes) * weights_per_vector_;
+  const int64_t size = operands.filter_grad == nullptr ? 0 : packed_size();
   const PartialSums sums(gradients, size, task_count(), workers.scratch());
   workers.run(task_count(), [&](int64_t task, Scratch& scratch) {
     std::fill_n(sums.part(task), size, 0.0F);

@@ -4,7 +4,7 @@
 
 namespace markstep::kernels {
 
-TapGroups::TapGroups(const OrientedConvolution& conv, int64_t block_pixels)
+TapGroups::TapGroups(const OrientedConvolution& conv)
     : conv_(conv),
       read_(conv.read),
       written_(conv.written),
@@ -13,7 +13,6 @@ TapGroups::TapGroups(const OrientedConvolution& conv, int64_t block_pixels)
   for (const Class& row : rows_) {
     for (const Class& column : columns_) add_segments(row, column);
   }
-  cut_rows(block_pixels);
 }
 
 std::vector<TapGroups::Class> TapGroups::classify(const Window& window, int64_t written,
@@ -56,27 +55,6 @@ void TapGroups::add_segments(const Class& row, const Class& column) {
       }
     }
   }
-}
-
-// A block is some whole images, or some whole lines of one image. Their count is a multiple of a
-// tile's rows where it can be, so that the groups of corner and edge pixels fill their tiles.
-void TapGroups::cut_rows(int64_t block_pixels) {
-  const int64_t pixels = written_.pixels();
-  const bool has_edges = segments_.size() > 1;
-  if (pixels <= block_pixels + block_pixels / 2) {
-    int64_t images = std::max<int64_t>(block_pixels / pixels, 1);
-    if (has_edges && images >= kTileRows / 2) images = round_up(images, kTileRows);
-    row_edges_ = edges(conv_.batch * pixels, images * pixels);
-    return;
-  }
-  int64_t lines = ceil_div(block_pixels, written_.width);
-  if (columns_.size() > 1 && lines >= kTileRows / 2) lines = round_up(lines, kTileRows);
-  for (int64_t image = 0; image < conv_.batch; ++image) {
-    for (int64_t line = 0; line == 0 || line + lines / 2 < written_.height; line += lines) {
-      row_edges_.push_back(image * pixels + line * written_.width);
-    }
-  }
-  row_edges_.push_back(conv_.batch * pixels);
 }
 
 BlockRows TapGroups::rows_between(int64_t first, int64_t last, Scratch& scratch) const {

@@ -15,9 +15,8 @@ namespace markstep::kernels {
 class TapGroups {
  public:
   // Rows are the pixels of the written image.
-  TapGroups(const OrientedConvolution& conv, int64_t block_pixels);
+  explicit TapGroups(const OrientedConvolution& conv);
 
-  const Sizes& row_edges() const { return row_edges_; }
   // The range must be some whole images, or some whole lines of one image.
   BlockRows rows_between(int64_t first, int64_t last, Scratch& scratch) const;
 
@@ -31,13 +30,11 @@ class TapGroups {
 
   std::vector<Class> classify(const Window& window, int64_t written, int64_t read) const;
   void add_segments(const Class& row, const Class& column);
-  void cut_rows(int64_t block_pixels);
 
   OrientedConvolution conv_;
   ImageSize read_, written_;
   std::vector<Class> rows_, columns_;
   std::vector<std::vector<Segment>> segments_;  // For each pair of classes.
-  Sizes row_edges_;
 };
 
 }  // namespace markstep::kernels

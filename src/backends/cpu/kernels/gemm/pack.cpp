@@ -72,6 +72,18 @@ void copy_elements(const StridedMatrix& from, int64_t rows, int64_t columns, flo
 
 }  // namespace
 
+void for_each_panel_slice(ThreadPool& workers, int64_t panels, int64_t depth, int64_t row_elements,
+                          c10::function_ref<void(int64_t, int64_t, int64_t)> body) {
+  const int64_t slices = ceil_div(depth, kSliceRows);
+  for_each_range(workers, panels * slices, std::min(depth, kSliceRows) * row_elements,
+                 [&](int64_t first, int64_t last) {
+                   for (int64_t panel = first / slices; panel * slices < last; ++panel) {
+                     body(panel, std::max<int64_t>(first - panel * slices, 0) * kSliceRows,
+                          std::min((last - panel * slices) * kSliceRows, depth));
+                   }
+                 });
+}
+
 void pack_rows(const StridedMatrix& b, int64_t rows, int64_t columns, float* to,
                int64_t to_stride) {
   if (b.column_stride == 1) {

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "backends/cpu/kernels/api/partitioner.h"
+
 namespace markstep::kernels {
 
 struct StridedMatrix {
@@ -13,6 +15,16 @@ struct StridedMatrix {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride};
   }
 };
+
+// The work for each element of an operand that comes from beyond L2: to read it in order, and to
+// pack it. They are estimates, which only weigh one shape of block against another.
+inline constexpr Work kStreaming = Work::multiply_adds(12), kPacking = Work::multiply_adds(24);
+
+// Shares the packing of some panels among the threads, by calling `body(panel, first, last)` for
+// ranges of their rows. A range starts at a multiple of `kSliceRows`.
+inline constexpr int64_t kSliceRows = 16;
+void for_each_panel_slice(ThreadPool& workers, int64_t panels, int64_t depth, int64_t row_elements,
+                          c10::function_ref<void(int64_t, int64_t, int64_t)> body);
 
 // Row-major, each row padded with zeros to whole vectors.
 void pack_rows(const StridedMatrix& b, int64_t rows, int64_t columns, float* to, int64_t to_stride);

@@ -15,16 +15,23 @@ class Panels {
         columns_(columns),
         data_(scratch.take<float>(depth * round_up(columns, kLanes))) {}
 
-  // Ranges of columns start at a multiple of `kWidth`.
-  void pack(const StridedMatrix& b, int64_t first, int64_t last) const {
-    for (; first < last; first += kWidth) {
-      const int64_t count = std::min(kWidth, columns_ - first);
-      pack_rows(b.from(0, first), depth_, count, data_ + first * depth_, round_up(count, kLanes));
-    }
+  void pack(const StridedMatrix& b) const {
+    for (int64_t panel = 0; panel < count(); ++panel) pack_slice(b, panel, 0, depth_);
   }
-  void pack(const StridedMatrix& b) const { pack(b, 0, columns_); }
+
+  // Packs several matrices of one shape, on all threads. `source(i)` is the B of `all[i]`.
+  template <class Source>
+  static void pack_all(std::span<const Panels> all, Source source, ThreadPool& workers) {
+    const int64_t each = all[0].count();
+    for_each_panel_slice(
+        workers, std::ssize(all) * each, all[0].depth_, std::min(kWidth, all[0].columns_),
+        [&](int64_t panel, int64_t first, int64_t last) {
+          all[panel / each].pack_slice(source(panel / each), panel % each, first, last);
+        });
+  }
 
   // Computes the panels that hold columns [first, last), over the first `depth` of B's rows.
+  // `first` is a multiple of `kWidth`.
   void multiply(const float* a, RowGroup rows, int64_t depth, float* c, int64_t first, int64_t last,
                 bool accumulate = false) const {
     const Segment segment{0, 0, depth};
@@ -36,6 +43,15 @@ class Panels {
   }
 
  private:
+  int64_t count() const { return ceil_div(columns_, kWidth); }
+
+  void pack_slice(const StridedMatrix& b, int64_t panel, int64_t first, int64_t last) const {
+    const int64_t column = panel * kWidth, columns = std::min(kWidth, columns_ - column);
+    const int64_t width = round_up(columns, kLanes);
+    pack_rows(b.from(first, column), last - first, columns, data_ + column * depth_ + first * width,
+              width);
+  }
+
   int64_t depth_, columns_;
   float* data_;
 };

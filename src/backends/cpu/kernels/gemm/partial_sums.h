@@ -2,6 +2,7 @@
 // in a fixed order, so that the result does not depend on timing.
 #pragma once
 
+#include "backends/cpu/kernels/api/partitioner.h"
 #include "backends/cpu/kernels/simd.h"
 
 namespace markstep::kernels {
@@ -19,8 +20,13 @@ class PartialSums {
   float* part(int64_t index) const { return index == 0 ? result_ : later_ + (index - 1) * stride_; }
 
   void add_up(ThreadPool& workers) const {
-    if (parts_ == 1) return;
-    for_each_range(workers, size_, parts_, [&](int64_t first, int64_t last) {
+    if (parts_ == 1 || size_ == 0) return;
+    // Each task jumps from part to part, so few long ranges are quicker than many short ones.
+    const Sizes ranges =
+        even_edges(size_, Partitioner{workers.count()}.busy_threads(Work::elements(size_ * parts_)),
+                   kLineFloats);
+    workers.run(std::ssize(ranges) - 1, [&](int64_t range, Scratch& /*scratch*/) {
+      const int64_t first = ranges[range], last = ranges[range + 1];
       for (int64_t index = 1; index < parts_; ++index) {
         float* sums = result_ + first;
         const float* more = part(index) + first;

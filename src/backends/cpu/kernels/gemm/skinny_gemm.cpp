@@ -2,14 +2,13 @@
 // so B is read once, in place and in the order of its memory.
 #include "backends/cpu/kernels/gemm/skinny_gemm.h"
 
+#include "backends/cpu/kernels/gemm/pack.h"
 #include "backends/cpu/kernels/gemm/partial_sums.h"
 
 namespace markstep::kernels {
 namespace {
 
 constexpr int64_t kMostSkinnyRows = 8, kLeastElements = int64_t{32} << 10;
-// A task's sums stay in L1.
-constexpr int64_t kMostSums = 4096;
 constexpr int kRowsAtOnce = 4;
 // This many rows or columns of B are read side by side, and the prefetcher follows each as a
 // stream.
@@ -68,16 +67,25 @@ class SkinnyGemm final : public Contraction {
  public:
   explicit SkinnyGemm(const MatmulSpec& spec)
       : spec_(spec), has_rows_as_lines_(spec.b_strides[2] == 1) {
-    const int64_t tasks = tasks_for(spec.depth * spec.columns, kLeastElements, spec.threads);
+    const Partitioner& partitioner = spec.partitioner;
+    const Work work = kStreaming * (spec.depth * spec.columns);
+    const int64_t tasks = partitioner.tasks(work);
     if (!has_rows_as_lines_) {
       columns_ = even_edges(spec.columns, tasks, kColumnsAtOnce * kLineFloats);
       return;
     }
-    // The depth is split first, so that a task reads whole rows of B.
-    columns_ = even_edges(spec.columns, ceil_div(spec.rows * spec.columns, kMostSums), kLineFloats);
-    depths_ = even_edges(
-        spec.depth, ceil_div(std::min<int64_t>(tasks, 2 * spec.threads), std::ssize(columns_) - 1),
-        kDepthAtOnce);
+    // The depth is split first, so that a task reads whole rows of B. Its sums stay in L1.
+    columns_ = even_edges(
+        spec.columns, ceil_div(spec.rows * spec.columns, partitioner.l1_floats() / 2), kLineFloats);
+    const int64_t column_blocks = std::ssize(columns_) - 1;
+    Quickest<int64_t> parts(partitioner, work);
+    partitioner.for_each_count(
+        1, ceil_div(spec.depth, kDepthAtOnce), column_blocks, work, [&](int64_t count) {
+          const Work total = work + Work::elements((count - 1) * spec.rows * spec.columns);
+          const int64_t all = count * column_blocks;
+          parts.consider(count, {all, total, total * (1.0 / static_cast<double>(all))});
+        });
+    depths_ = even_edges(spec.depth, parts.cut(), kDepthAtOnce);
   }
 
   Blocks blocks() const override { return {{0, spec_.rows}, columns_}; }

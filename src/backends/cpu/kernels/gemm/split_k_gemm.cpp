@@ -1,38 +1,66 @@
 #include "backends/cpu/kernels/gemm/split_k_gemm.h"
 
 #include "backends/cpu/kernels/gemm/partial_sums.h"
-#include "backends/cpu/kernels/gemm/row_gemm.h"
+#include "backends/cpu/kernels/gemm/tile.h"
 
 namespace markstep::kernels {
 namespace {
 
-constexpr int64_t kChunkDepth = 256;
-constexpr int64_t kMostRows = 192;
 constexpr int64_t kPanelWidth = int64_t{kTileVectors} * kLanes;
+constexpr int64_t kChunkDepth = 256;
 constexpr int64_t kStripColumns = 256;
-// Narrower blocks would spend too much of their time packing A again.
-constexpr int64_t kLeastBlockColumns = 256;
+
+struct SplitCut {
+  int64_t row_blocks, column_blocks, parts;
+};
 
 }  // namespace
 
-SplitKGemm::SplitKGemm(const Shape& shape, int threads) : shape_(shape) {
-  const int64_t tasks = tasks_for(shape.batch * shape.rows * shape.columns * shape.depth,
-                                  kLeastTaskMultiplies, threads);
-  const int64_t most_parts = ceil_div(shape.depth, kChunkDepth);
-  // A matmul with little depth cannot be split along it, so its result must give all the tasks,
-  // however small that makes them.
-  const int64_t least_blocks =
-      ceil_div(std::min<int64_t>(tasks, 2 * threads), shape.batch * most_parts);
-  const int64_t most_columns = std::max(shape.columns / kLeastBlockColumns,
-                                        std::min(least_blocks, shape.columns / kPanelWidth));
-  const int64_t row_blocks = std::max(ceil_div(shape.rows, kMostRows),
-                                      ceil_div(least_blocks, std::max<int64_t>(most_columns, 1)));
-  blocks_.rows = even_edges(shape.rows, row_blocks, kTileRows);
-  const int64_t column_blocks =
-      std::clamp<int64_t>(most_columns, 1, ceil_div(tasks, shape.batch * blocks_.row_count()));
-  blocks_.columns = even_edges(shape.columns, column_blocks, kPanelWidth);
-  const int64_t parts = std::clamp<int64_t>(tasks / (shape.batch * blocks_.count()), 1, most_parts);
-  depth_edges_ = even_edges(shape.depth, parts);
+// Each block of rows packs B again, each block of columns packs A again, and each part of the depth
+// has a result of its own to add up.
+SplitKGemm::SplitKGemm(const Shape& shape, const Partitioner& partitioner)
+    : shape_(shape), chunk_depth_(kChunkDepth) {
+  const int64_t batch = shape.batch, rows = shape.rows, columns = shape.columns,
+                depth = shape.depth;
+  const int64_t a_floats = batch * rows * depth, b_floats = batch * depth * columns;
+  const int64_t result_floats = batch * rows * columns;
+  const Work work = Work::multiply_adds(a_floats) * round_up(columns, kLanes);
+  const Work least_work = work + kPacking * (a_floats + b_floats);
+  // A chunk of A's rows stays in L2.
+  const int64_t packed_floats = std::min<int64_t>(
+      partitioner.l2_floats() * 3 / 8, partitioner.scratch_floats(a_floats + b_floats) / 2);
+  const int64_t tiles = ceil_div(rows, kTileRows), panels = ceil_div(columns, kPanelWidth);
+  const int64_t fewest_row_blocks = std::min(tiles, ceil_div(rows * chunk_depth_, packed_floats));
+  const int64_t most_parts = std::min(ceil_div(depth, kSliceRows),
+                                      Partitioner::most_parts(result_floats, a_floats + b_floats));
+
+  Quickest<SplitCut> quickest(partitioner, least_work);
+  const auto consider = [&](const SplitCut& cut) {
+    const Work total = work +
+                       kPacking * (a_floats * cut.column_blocks + b_floats * cut.row_blocks) +
+                       Work::elements((cut.parts - 1) * result_floats);
+    const int64_t largest = largest_part(rows, cut.row_blocks, kTileRows) *
+                            largest_part(columns, cut.column_blocks, kPanelWidth);
+    const double share =
+        static_cast<double>(largest) / static_cast<double>(result_floats * cut.parts);
+    quickest.consider(
+        cut, {batch * cut.row_blocks * cut.column_blocks * cut.parts, total, total * share});
+  };
+  const int64_t wanted = ceil_div(partitioner.tasks(least_work), batch);
+  for (int64_t across = 1; true; across = std::min(panels, across + ceil_div(across, 3))) {
+    partitioner.for_each_count(fewest_row_blocks, tiles, batch * across, least_work,
+                               [&](int64_t down) { consider({down, across, 1}); });
+    for (int64_t down = fewest_row_blocks; down <= tiles && down * across < wanted;
+         down += ceil_div(down, 3)) {
+      partitioner.for_each_count(1, most_parts, batch * down * across, least_work,
+                                 [&](int64_t parts) { consider({down, across, parts}); });
+    }
+    if (across == panels || across * fewest_row_blocks >= wanted) break;
+  }
+  const SplitCut& cut = quickest.cut();
+  blocks_ = {even_edges(rows, cut.row_blocks, kTileRows),
+             even_edges(columns, cut.column_blocks, kPanelWidth)};
+  depth_edges_ = even_edges(depth, cut.parts);
 }
 
 void SplitKGemm::run(const ContractionOperands& operands, ThreadPool& workers) const {
@@ -53,7 +81,7 @@ void SplitKGemm::run_task(const float* a, const float* b, float* result, int64_t
   const int64_t* row = &blocks_.rows[block / blocks_.column_count()];
   const int64_t* column = &blocks_.columns[block % blocks_.column_count()];
   const int64_t rows = row[1] - row[0], first = depth_edges_[part], last = depth_edges_[part + 1];
-  const int64_t chunk = even_part(last - first, kChunkDepth);
+  const int64_t chunk = even_part(last - first, chunk_depth_);
   const int64_t strip_columns = even_part(column[1] - column[0], kStripColumns, kPanelWidth);
   const int64_t tile_stride = odd_lines(chunk * kTileRows), b_stride = odd_lines(strip_columns);
   auto* tiles = scratch.take<float>(ceil_div(rows, kTileRows) * tile_stride);

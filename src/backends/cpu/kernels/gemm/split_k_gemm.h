@@ -26,7 +26,7 @@ class SplitKGemm : public Contraction {
     int64_t batch, first_row, rows, first_column, columns;
   };
 
-  SplitKGemm(const Shape& shape, int threads);
+  SplitKGemm(const Shape& shape, const Partitioner& partitioner);
 
   // As `pack_rows`, but may write up to a vector beyond each row.
   virtual void pack(const float* b, const Strip& strip, float* to, int64_t to_stride,
@@ -39,6 +39,7 @@ class SplitKGemm : public Contraction {
   Shape shape_;
   Blocks blocks_;
   Sizes depth_edges_;
+  int64_t chunk_depth_;
 };
 
 }  // namespace markstep::kernels

@@ -20,6 +20,14 @@ inline int64_t panel_width(int64_t columns) {
   return int64_t{kLanes} * (by_threes ? 3 : kTileVectors);
 }
 
+// How much longer a multiply-add takes in a panel of this width than in a full one. A narrow tile
+// loads more for each, and has fewer sums to hide their latency.
+inline double narrow_panel_cost(int64_t width) {
+  const auto vectors =
+      static_cast<double>(std::min<int64_t>(ceil_div(width, kLanes), kTileVectors));
+  return 1 + 0.6 * (1 / vectors - 1.0 / kTileVectors);
+}
+
 // A range of the depth whose elements are adjacent in each row of A. A convolution has one segment
 // for each row of its window, and leaves out those that would read padding.
 struct Segment {

@@ -22,6 +22,8 @@ void gather_batch(const OffsetBatch& batch, SelectionSpec::Slice slice,
     if (batch.table[at] < 0) {
       for (int64_t each = 0; each < slice.length; ++each) to[each * slice.value_stride] = T{};
     } else if (slice.table_stride == 1 && slice.value_stride == 1) {
+      const int64_t ahead = batch.table[std::min(at + kSlicesAhead, count - 1)];
+      prefetch_slice(table + std::max<int64_t>(ahead, 0), slice.length);
       std::copy_n(table + batch.table[at], slice.length, to);
     } else {
       const T* from = table + batch.table[at];

@@ -39,8 +39,6 @@ T merged(T old, T update) {
 template <Merge kMerge, class T>
 void scatter_batch(const OffsetBatch& batch, SelectionSpec::Slice slice,
                    const SelectionOperands& operands) {
-  // Rows lie at random places, which the hardware's prefetcher cannot foresee.
-  constexpr int64_t kPrefetchDistance = 4;
   T* __restrict table = reinterpret_cast<T*>(operands.table);
   const T* __restrict values = reinterpret_cast<const T*>(operands.values);
   const int64_t count = batch.count;
@@ -51,8 +49,9 @@ void scatter_batch(const OffsetBatch& batch, SelectionSpec::Slice slice,
     if (slice.length == 1) {
       *to = merged<kMerge>(*to, *from);
     } else if (slice.table_stride == 1 && slice.value_stride == 1) {
-      const int64_t ahead = batch.table[std::min(at + kPrefetchDistance, count - 1)];
-      __builtin_prefetch(table + std::max<int64_t>(ahead, 0), 1);
+      const int64_t ahead = std::min(at + kSlicesAhead, count - 1);
+      prefetch_slice(table + std::max<int64_t>(batch.table[ahead], 0), slice.length);
+      prefetch_slice(values + batch.values[ahead], slice.length);
       for (int64_t each = 0; each < slice.length; ++each)
         to[each] = merged<kMerge>(to[each], from[each]);
     } else {

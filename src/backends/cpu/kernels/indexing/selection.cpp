@@ -2,6 +2,7 @@
 
 #include <c10/util/SmallVector.h>
 
+#include <bit>
 #include <numeric>
 
 #include "backends/cpu/kernels/simd.h"
@@ -10,8 +11,11 @@ namespace markstep::kernels {
 namespace {
 
 // Threads that write narrower stretches than this would share their cache lines.
-constexpr int64_t kNarrowestWrite = 16;
-// A task that owns a range of the table looks at every index. Shorter slices do not repay that.
+constexpr int64_t kNarrowestWrite = kLineFloats;
+// Indices often crowd into one end of a table, as a text's most frequent tokens do. So each owner
+// gets this many stretches, from all over the table.
+constexpr int64_t kStretchesPerOwner = 256;
+// A task that owns part of the table looks at every index. Shorter slices do not repay that.
 constexpr int64_t kShortestOwnedSlice = 8;
 
 int64_t positions_of(const SelectionSpec& spec) {
@@ -22,23 +26,24 @@ int64_t size_along(const SelectionSpec& spec, int64_t axis) {
   return axis == std::ssize(spec.shape) ? spec.slice.length : spec.shape[axis];
 }
 
-// How a selection is cut into parts: along an axis, or into ranges of the table.
+// How a selection is cut into parts: along an axis, or among owners of the table.
 struct Split {
   int64_t parts = 1, axis = 0;
-  bool by_table_range = false;
+  bool by_owner = false;
 };
 
 Split choose_split(const SelectionSpec& spec, bool writes_table, int threads) {
   const int64_t rank = std::ssize(spec.shape), positions = positions_of(spec);
-  const int64_t wanted = tasks_for(positions * spec.slice.length, kLeastTaskElements, threads);
-  const int64_t enough = std::min<int64_t>(wanted, threads);
+  const Partitioner partitioner{threads};
+  const Work work = Work::elements(positions * spec.slice.length);
+  const int64_t wanted = partitioner.tasks(work), enough = partitioner.busy_threads(work);
   const int64_t innermost = spec.slice.length == 1 ? rank - 1 : rank;
   Split best;
   for (int64_t axis = 0; axis <= innermost && best.parts < enough; ++axis) {
+    const int64_t slices = std::min(positions, spec.table_elements / spec.slice.length);
     if (writes_table && axis == rank && spec.slice.length >= kShortestOwnedSlice &&
-        positions >= threads) {
-      const int64_t affordable = threads * std::max<int64_t>(spec.slice.length / 64, 1);
-      return {std::min(wanted, affordable), 0, true};
+        slices >= std::min(4 * enough, spec.slice.length / kNarrowestWrite)) {
+      return {enough, 0, true};
     }
     if (writes_table && axis < rank && spec.table_strides[axis] == 0) continue;
     const int64_t size = size_along(spec, axis);
@@ -91,7 +96,9 @@ void keep_own_slices(const SelectionPart& part, OffsetBatch& batch) {
     const int64_t offset = batch.table[at];
     batch.table[kept] = offset;
     batch.values[kept] = batch.values[at];
-    kept += offset >= part.table_first && offset < part.table_last ? 1 : 0;
+    // Multiples of the golden ratio spread any run of stretches evenly, with no division.
+    const auto fraction = static_cast<uint32_t>(offset >> part.stretch_bits) * 0x9e3779b9U;
+    kept += (fraction * part.owners >> 32) == part.owner ? 1 : 0;
   }
   batch.count = kept;
 }
@@ -112,12 +119,13 @@ SelectionSpec::Slice SelectionPart::slice(const SelectionSpec& spec) const {
 void for_each_part(const SelectionSpec& spec, bool writes_table, ThreadPool& workers,
                    c10::function_ref<void(const SelectionPart&, Scratch&)> task) {
   const Split split = choose_split(spec, writes_table, workers.count());
-  const int64_t size = size_along(spec, split.axis), elements = spec.table_elements;
+  const int64_t size = size_along(spec, split.axis);
+  const int stretch_bits = std::bit_width(
+      static_cast<uint64_t>(spec.table_elements / (split.parts * kStretchesPerOwner)));
   workers.run(split.parts, [&](int64_t part, Scratch& scratch) {
-    const auto share = [&](int64_t total, int64_t index) { return index * total / split.parts; };
-    task(split.by_table_range
-             ? SelectionPart{split.axis, 0, size, share(elements, part), share(elements, part + 1)}
-             : SelectionPart{split.axis, share(size, part), share(size, part + 1), 0, elements},
+    task(split.by_owner ? SelectionPart{split.axis, 0, size, part, split.parts, stretch_bits}
+                        : SelectionPart{split.axis, part * size / split.parts,
+                                        (part + 1) * size / split.parts},
          scratch);
   });
 }
@@ -126,7 +134,6 @@ void for_each_batch(const SelectionSpec& spec, const SelectionPart& part,
                     const SelectionOperands& operands,
                     c10::function_ref<void(const OffsetBatch&)> body) {
   const int64_t rank = std::ssize(spec.shape);
-  const bool owns_table = part.table_last - part.table_first == spec.table_elements;
   Position starts(rank, 0), ends(spec.shape.begin(), spec.shape.end());
   if (part.axis < rank) {
     starts[part.axis] = part.first;
@@ -145,7 +152,7 @@ void for_each_batch(const SelectionSpec& spec, const SelectionPart& part,
       ++position[axis - 1];
     }
     if (batch.count < OffsetBatch::kCapacity && left > 0) continue;
-    if (!owns_table) keep_own_slices(part, batch);
+    if (part.owners > 1) keep_own_slices(part, batch);
     body(batch);
     batch.count = 0;
   }

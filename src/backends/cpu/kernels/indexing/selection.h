@@ -7,7 +7,7 @@
 #include <array>
 
 #include "backends/cpu/kernels/api/indexing.h"
-#include "support/thread_pool.h"
+#include "backends/cpu/kernels/api/partitioner.h"
 
 namespace markstep::kernels {
 
@@ -24,8 +24,10 @@ struct OffsetBatch {
 // One task's share of a selection.
 struct SelectionPart {
   int64_t axis, first, last;  // The axis after the positions' last is that of the slices.
-  // The part has only those slices that start in this range of the table.
-  int64_t table_first, table_last;
+  // Where several owners share the table, it is dealt out in stretches of 2 ^ `stretch_bits`
+  // elements. The part has only those slices that start in its own stretches.
+  int64_t owner = 0, owners = 1;
+  int stretch_bits = 0;
 
   int64_t position_count(const SelectionSpec& spec) const;
   SelectionSpec::Slice slice(const SelectionSpec& spec) const;
@@ -39,6 +41,17 @@ void for_each_part(const SelectionSpec& spec, bool writes_table, ThreadPool& wor
 void for_each_batch(const SelectionSpec& spec, const SelectionPart& part,
                     const SelectionOperands& operands,
                     c10::function_ref<void(const OffsetBatch&)> body);
+
+// Slices lie at places that the hardware cannot foresee. It follows a long one once that has begun.
+inline constexpr int64_t kSlicesAhead = 8;
+template <class T>
+void prefetch_slice(const T* slice, int64_t length) {
+  constexpr int64_t kMostBytes = 8 * kAlignment;
+  const auto* bytes = reinterpret_cast<const std::byte*>(slice);
+  const int64_t end = std::min(length * int64_t{sizeof(T)}, kMostBytes);
+  for (int64_t at = 0; at < end; at += kAlignment) __builtin_prefetch(bytes + at);
+  __builtin_prefetch(bytes + end - 1);
+}
 
 // An element that is only moved.
 template <size_t kBytes>

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/cpu/kernels/simd.h"
-
 namespace markstep::kernels {
 namespace {
 
@@ -19,12 +17,14 @@ int64_t row_count(const Sizes& shape) {
 }
 
 // Cuts the rows as far as it may, in multiples of `unit`, and then the columns.
-Blocks grid_of(const Sizes& shape, int64_t tasks, int64_t least_rows, int64_t unit) {
-  const int64_t rows = row_count(shape), columns = shape.back();
-  const int64_t row_blocks = std::clamp<int64_t>(rows / least_rows, 1, tasks);
-  const int64_t width =
-      round_up(ceil_div(columns, ceil_div(tasks, row_blocks)), kLeastBlockColumns);
-  return {even_edges(rows, row_blocks, unit), edges(columns, width)};
+Blocks grid_of(const LoopSpec& spec, int64_t tasks, int64_t least_rows, int64_t unit) {
+  const int64_t rows = row_count(spec.shape), columns = spec.shape.back();
+  const int64_t most_row_blocks = std::clamp<int64_t>(rows / least_rows, 1, tasks);
+  const int64_t row_blocks = Partitioner{spec.threads}.balanced(most_row_blocks);
+  int64_t column_blocks = tasks / row_blocks;
+  if (row_blocks * column_blocks < std::min<int64_t>(tasks, spec.threads)) ++column_blocks;
+  return {even_edges(rows, row_blocks, unit),
+          even_edges(columns, column_blocks, kLeastBlockColumns)};
 }
 
 // The least and the greatest offset of the rows from `first` to `last` inclusive, where rows are
@@ -97,8 +97,8 @@ LoopSpec partitioned(LoopSpec spec) {
     return strides.end()[-2] == 0 && strides.back() != 0;
   });
   int64_t tasks =
-      tasks_for(row_count(spec.shape) * spec.shape.back(), kLeastTaskElements, spec.threads);
-  spec.blocks = grid_of(spec.shape, tasks, sums_down_columns ? kLeastSummedRows : 1, 1);
+      Partitioner{spec.threads}.tasks(Work::elements(row_count(spec.shape) * spec.shape.back()));
+  spec.blocks = grid_of(spec, tasks, sums_down_columns ? kLeastSummedRows : 1, 1);
   if (tasks == 1 || has_few_partials(spec)) return spec;
 
   // Blocks of whole sums share no totals. Where another reduction disagrees, there must be fewer.
@@ -106,7 +106,7 @@ LoopSpec partitioned(LoopSpec spec) {
       reductions, {}, [&](const Sizes& strides) { return total_count(spec, strides); });
   const int64_t summed_rows = gather_summed_rows(spec, largest);
   for (; true; tasks /= 2) {
-    spec.blocks = grid_of(spec.shape, tasks, summed_rows, summed_rows);
+    spec.blocks = grid_of(spec, tasks, summed_rows, summed_rows);
     if (tasks == 1 || has_few_partials(spec)) return spec;
   }
 }

@@ -79,7 +79,10 @@ float DirectPixels::sum(const float* image, const float* filter, int64_t element
 }
 
 DirectWeights::DirectWeights(const ConvolutionSpec& spec, const Tiling& tiling)
-    : batch_(spec.batch), tiling_(tiling), direct_(kernels::make_filter_grad(spec)) {}
+    : partitioner_(spec.partitioner),
+      batch_(spec.batch),
+      tiling_(tiling),
+      direct_(kernels::make_filter_grad(spec)) {}
 
 void DirectWeights::recompute(std::span<const uint16_t> doubtful_taps,
                               const ContractionOperands& operands, ThreadPool& workers) const {
@@ -101,14 +104,19 @@ void DirectWeights::recompute(std::span<const uint16_t> doubtful_taps,
   // A task serves all the vectors from one line before it reads the next, so the images are read
   // from memory once.
   const int64_t lines = batch_ * tiling_.tiled.height;
-  const Sizes parts = even_edges(lines, tasks_for(count * lines * tiling_.tiled.width * kLanes,
-                                                  kLeastTaskElements, workers.count()));
+  const Work work = Work::elements(count * lines * tiling_.tiled.width * kLanes);
+  const Sizes parts = even_edges(
+      lines, partitioner_.parts(work, count * kLanes,
+                                batch_ * (tiling_.read.elements() + tiling_.tiled.elements())));
+  const int64_t part_count = std::ssize(parts) - 1;
+  const Sizes groups = even_edges(count, partitioner_.tasks(work) / part_count);
   auto* totals = workers.scratch().take<float>(count * kLanes);
-  const PartialSums sums(totals, count * kLanes, std::ssize(parts) - 1, workers.scratch());
-  workers.run(std::ssize(parts) - 1, [&](int64_t part, Scratch& /*scratch*/) {
-    std::fill_n(sums.part(part), count * kLanes, 0.0F);
+  const PartialSums sums(totals, count * kLanes, part_count, workers.scratch());
+  workers.run(part_count * (std::ssize(groups) - 1), [&](int64_t task, Scratch& /*scratch*/) {
+    const int64_t part = task % part_count, *group = &groups[task / part_count];
+    std::fill(sums.part(part) + group[0] * kLanes, sums.part(part) + group[1] * kLanes, 0.0F);
     for (int64_t line = parts[part]; line < parts[part + 1]; ++line) {
-      for (int64_t at = 0; at < count; ++at) {
+      for (int64_t at = group[0]; at < group[1]; ++at) {
         float* total = sums.part(part) + at * kLanes;
         store(total, load(total) + sum_over_line(operands, vectors[at], line));
       }

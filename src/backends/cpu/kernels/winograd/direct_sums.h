@@ -43,6 +43,7 @@ class DirectWeights {
 
   Vec sum_over_line(const ContractionOperands& operands, WeightVector weights, int64_t line) const;
 
+  Partitioner partitioner_;
   int64_t batch_;
   Tiling tiling_;
   std::unique_ptr<Contraction> direct_;

@@ -5,49 +5,13 @@
 
 #include "backends/cpu/kernels/gemm/partial_sums.h"
 #include "backends/cpu/kernels/gemm/tile.h"
+#include "backends/cpu/kernels/winograd/cutting.h"
 #include "backends/cpu/kernels/winograd/direct_sums.h"
 #include "backends/cpu/kernels/winograd/rounding.h"
 #include "backends/cpu/kernels/winograd/winograd.h"
 
 namespace markstep::kernels::winograd {
 namespace {
-
-constexpr int64_t kGradBlockChannels = 128, kTilesAtOnce = 64;
-
-struct GradCutting {
-  Sizes out, in, tiles;
-
-  GradCutting(const ConvolutionSpec& spec, int64_t tile_count) {
-    const int64_t unit = panel_width(spec.input.channels);
-    const int64_t most_parts = ceil_div(tile_count, kTilesAtOnce);
-    const int64_t least_tasks = spec.threads == 1 ? 1 : 2 * spec.threads;
-    for (int64_t side = kGradBlockChannels;; side /= 2) {
-      out = even_edges(spec.result.channels, ceil_div(spec.result.channels, side), kLanes);
-      in = even_edges(spec.input.channels, ceil_div(spec.input.channels, side), unit);
-      if (side <= kLanes || block_count() * most_parts >= least_tasks) break;
-    }
-    // Each part pays for transforming its sums back.
-    const int64_t wanted =
-        std::max(least_tasks, tasks_for(block_count() * most_parts, 4, spec.threads));
-    tiles = even_edges(tile_count, std::min(most_parts, ceil_div(wanted, block_count())));
-  }
-
-  int64_t block_count() const { return (std::ssize(out) - 1) * (std::ssize(in) - 1); }
-  int64_t part_count() const { return std::ssize(tiles) - 1; }
-};
-
-double cost_of(const ConvolutionSpec& spec, const GradCutting& cutting) {
-  const int64_t in = ceil_div(spec.input.channels, kLanes), out = spec.result.channels;
-  const int64_t tasks = cutting.block_count() * cutting.part_count();
-  const double each_tile =
-      static_cast<double>(kPoints * out * in) +
-      kPatchCost * static_cast<double>(in * (std::ssize(cutting.out) - 1)) +
-      kTileCost * static_cast<double>(ceil_div(out, kLanes) * (std::ssize(cutting.in) - 1));
-  const double total =
-      static_cast<double>(cutting.tiles.back()) * each_tile +
-      (kWindowCost + kPoints * kSumCost) * static_cast<double>(cutting.part_count() * out * in);
-  return total * static_cast<double>(round_up(tasks, spec.threads)) / static_cast<double>(tasks);
-}
 
 // What `error_bound` needs to know of one task's operands. The gradient is the one to be measured
 // by its norm, since a few of its elements often dwarf the rest.
@@ -128,7 +92,7 @@ class FilterGrad final : public Contraction {
 
   ChannelSizes multiply(const ContractionOperands& operands, Range all, Range out, Range in,
                         const Points& sums, Scratch& scratch) const {
-    const int64_t at_once = even_part(all.size(), kTilesAtOnce);
+    const int64_t at_once = even_part(all.size(), cutting_.tiles_at_once);
     const Points gradients(at_once, out.size(), scratch), patches(at_once, in.size(), scratch);
     ChannelSizes sizes(out.size(), in.size(), scratch);
     sizes.additions = static_cast<float>(at_once + ceil_div(all.size(), at_once));
@@ -198,10 +162,10 @@ class FilterGrad final : public Contraction {
 
 }  // namespace
 
-std::unique_ptr<Contraction> make_filter_grad(const ConvolutionSpec& spec, double budget) {
+std::unique_ptr<Contraction> make_filter_grad(const ConvolutionSpec& spec, Work budget) {
   const Tiling tiling{spec.input, spec.result, spec.rows.padding, spec.columns.padding};
-  GradCutting cutting(spec, spec.batch * tiling.down() * tiling.across());
-  if (cost_of(spec, cutting) > budget) return nullptr;
+  GradCutting cutting = cut_filter_grad(spec, tiling);
+  if (cutting.time.amount > budget.amount) return nullptr;
   return std::make_unique<FilterGrad>(spec, tiling, std::move(cutting));
 }
 

@@ -2,19 +2,12 @@
 // written channels.
 #include <cmath>
 
+#include "backends/cpu/kernels/winograd/cutting.h"
 #include "backends/cpu/kernels/winograd/direct_sums.h"
 #include "backends/cpu/kernels/winograd/winograd.h"
 
 namespace markstep::kernels::winograd {
 namespace {
-
-// A transformed filter up to this size is made once, and stays in the last cache for all tasks.
-// A larger one is made by each task for itself, a piece at a time, and must serve more tiles.
-constexpr int64_t kMostSharedFilterElements = int64_t{1} << 20;
-constexpr int64_t kFilteredTiles = 48, kTilesForOwnFilter = 144;
-constexpr int64_t kBlockChannels = 128, kChunkChannels = 128, kOwnChunkChannels = 64;
-// This many of the filter's channels are transposed at a time, which fits in L1.
-constexpr int64_t kPackedChannels = 16;
 
 Tiling tiling_of(const OrientedConvolution& conv) {
   const auto reach = [&](const Window& window) {
@@ -23,58 +16,26 @@ Tiling tiling_of(const OrientedConvolution& conv) {
   return {conv.read, conv.written, reach(conv.rows), reach(conv.columns)};
 }
 
-struct Cutting {
-  Sizes tile_rows, channels;
-  int64_t tiles_at_once, panel;
-  bool shares_filter;
-
-  Cutting(const OrientedConvolution& conv, const Tiling& tiling) {
-    const int64_t rows = conv.batch * tiling.down(), tiles = rows * tiling.across();
-    const int64_t out = conv.written.channels;
-    panel = rows * ceil_div(out, panel_width(out)) < conv.threads ? kLanes : panel_width(out);
-    shares_filter = tiles > kTilesForOwnFilter &&
-                    kPoints * conv.read.channels * out <= kMostSharedFilterElements;
-    tiles_at_once = shares_filter ? kFilteredTiles : kTilesForOwnFilter;
-    int64_t row_blocks = ceil_div(rows, std::max<int64_t>(tiles_at_once / tiling.across(), 1));
-    const int64_t least_tasks = conv.threads == 1 ? 1 : 2 * conv.threads;
-    channels = even_edges(
-        out, std::max(ceil_div(out, kBlockChannels), ceil_div(least_tasks, row_blocks)), panel);
-    row_blocks = std::max(row_blocks, ceil_div(least_tasks, std::ssize(channels) - 1));
-    tile_rows = even_edges(rows, row_blocks);
-  }
-
-  int64_t row_blocks() const { return std::ssize(tile_rows) - 1; }
-  int64_t channel_blocks() const { return std::ssize(channels) - 1; }
-};
-
-double cost_of(const OrientedConvolution& conv, const Tiling& tiling, const Cutting& cutting) {
-  const int64_t tiles = cutting.tile_rows.back() * tiling.across(), in = conv.read.channels;
-  const int64_t tasks = cutting.row_blocks() * cutting.channel_blocks();
-  const auto written = static_cast<double>(ceil_div(conv.written.channels, kLanes));
-  const double each_tile =
-      written * (kPoints * (static_cast<double>(in) + kSumCost) + kTileCost) +
-      kPatchCost * static_cast<double>(cutting.channel_blocks() * ceil_div(in, kLanes));
-  const int64_t filters = cutting.shares_filter ? 1 : cutting.row_blocks();
-  const double total = static_cast<double>(tiles) * each_tile +
-                       kWindowCost * written * static_cast<double>(filters * in);
-  return total * static_cast<double>(round_up(tasks, conv.threads)) / static_cast<double>(tasks);
-}
-
 // At each point, panels of the GEMM's B for these read and written channels.
 struct FilterPoints {
   Range read, written;
   Points points;
-  // For each written channel, the sum of its squared weights.
+  // For each slice of the read channels and each written channel, the sum of the squared weights.
   float* squares;
 
   FilterPoints(Range read, Range written, Scratch& scratch)
       : read(read),
         written(written),
         points(1, read.size() * round_up(written.size(), kLanes), scratch),
-        squares(scratch.take<float>(round_up(written.size(), kLanes))) {}
+        squares(scratch.take<float>(ceil_div(read.size(), kSliceRows) *
+                                    round_up(written.size(), kLanes))) {}
 
   float* panel(int64_t point, int64_t column) const {
     return points.at(point) + (column - written.first) * read.size();
+  }
+  float* squares_at(int64_t channel, int64_t column) const {
+    return squares + (channel - read.first) / kSliceRows * round_up(written.size(), kLanes) +
+           column - written.first;
   }
 };
 
@@ -101,9 +62,10 @@ class ConvolutionParams final : public Contraction {
     if (cutting_.shares_filter) {
       const int64_t out = conv_.written.channels;
       shared.emplace(Range{0, conv_.read.channels}, Range{0, out}, workers.scratch());
-      workers.run(ceil_div(out, panel_), [&](int64_t panel, Scratch& /*scratch*/) {
-        transform_panel(operands.b, panel * panel_, *shared);
-      });
+      for_each_panel_slice(workers, ceil_div(out, panel_), conv_.read.channels, kPoints * panel_,
+                           [&](int64_t panel, int64_t first, int64_t last) {
+                             transform_panel(operands.b, {first, last}, panel * panel_, *shared);
+                           });
     }
     workers.run(cutting_.row_blocks() * cutting_.channel_blocks(),
                 [&](int64_t block, Scratch& scratch) {
@@ -113,14 +75,17 @@ class ConvolutionParams final : public Contraction {
   }
 
  private:
-  void transform_panel(const float* filter, int64_t column, const FilterPoints& to) const {
+  void transform_panel(const float* filter, Range read, int64_t column,
+                       const FilterPoints& to) const {
     const int64_t columns = std::min(panel_, to.written.last - column);
     const int64_t width = round_up(columns, kLanes), stride = to.points.point_stride;
-    alignas(kAlignment) float taps[kTaps][kPackedChannels * kMostTileVectors * kLanes];
-    float *row = to.panel(0, column), *squares = to.squares + column - to.written.first;
-    std::fill_n(squares, width, 0.0F);
-    for (int64_t first = to.read.first; first < to.read.last; first += kPackedChannels) {
-      const int64_t count = std::min(kPackedChannels, to.read.last - first);
+    // A slice of the filter's channels is transposed at a time, which fits in L1.
+    alignas(kAlignment) float taps[kTaps][kSliceRows * kMostTileVectors * kLanes];
+    float* row = to.panel(0, column) + (read.first - to.read.first) * width;
+    for (int64_t first = read.first; first < read.last; first += kSliceRows) {
+      const int64_t count = std::min(kSliceRows, read.last - first);
+      float* squares = to.squares_at(first, column);
+      std::fill_n(squares, width, 0.0F);
       for (int tap = 0; tap < kTaps; ++tap) {
         pack_rows(conv_.weights(filter, 0, tap).from(first, column), count, columns, taps[tap],
                   width);
@@ -174,8 +139,7 @@ class ConvolutionParams final : public Contraction {
   OperandSizes multiply(const float* image, const float* filter, const FilterPoints* shared,
                         Range tiles, Range written, const Points& sums, Scratch& scratch) const {
     const int64_t in = conv_.read.channels, count = tiles.size();
-    const int64_t chunk =
-        even_part(in, shared != nullptr ? kChunkChannels : kOwnChunkChannels, kLanes);
+    const int64_t chunk = cutting_.channels_at_once;
     const int64_t width = round_up(written.size(), kLanes);
     auto *maxima = scratch.take<float>(count), *norms = scratch.take<float>(width);
     std::fill_n(maxima, count, 0.0F);
@@ -192,13 +156,12 @@ class ConvolutionParams final : public Contraction {
       const FilterPoints weights =
           shared != nullptr ? *shared : FilterPoints(read, written, scratch);
       for (int64_t at = written.first; at < written.last && shared == nullptr; at += panel_) {
-        transform_panel(filter, at, weights);
+        transform_panel(filter, read, at, weights);
       }
       patches_to_points(tiling_, image, tiles, read, patches);
       raise_maxima(patches, count, read.size(), maxima);
-      // A shared filter has all the read channels at once.
-      if (shared == nullptr || first == 0) {
-        const float* squares = weights.squares + written.first - weights.written.first;
+      for (int64_t channel = read.first; channel < read.last; channel += kSliceRows) {
+        const float* squares = weights.squares_at(channel, written.first);
         for (int64_t at = 0; at < width; ++at) norms[at] += squares[at];
       }
       const Segment depth{0, first - weights.read.first, read.size()};
@@ -234,12 +197,14 @@ class ConvolutionParams final : public Contraction {
 
 }  // namespace
 
-std::unique_ptr<Contraction> make_filtering(const ConvolutionSpec& spec, double budget) {
+std::unique_ptr<Contraction> make_filtering(const ConvolutionSpec& spec, Work budget) {
   const OrientedConvolution conv(spec);
   const Tiling tiling = tiling_of(conv);
-  Cutting cutting(conv, tiling);
-  const bool leaves_threads_idle = cutting.row_blocks() * cutting.channel_blocks() < spec.threads;
-  if (leaves_threads_idle || cost_of(conv, tiling, cutting) > budget) return nullptr;
+  Cutting cutting = cut_filtering(conv, tiling);
+  const bool leaves_threads_idle =
+      cutting.row_blocks() * cutting.channel_blocks() <
+      spec.partitioner.busy_threads(cutting.time * spec.partitioner.threads);
+  if (leaves_threads_idle || cutting.time.amount > budget.amount) return nullptr;
   return std::make_unique<ConvolutionParams>(conv, tiling, std::move(cutting));
 }
 

@@ -19,6 +19,7 @@ double products_along(const Window& window, int64_t length) {
   return static_cast<double>(window.stops(length) * kWindow - padded);
 }
 
+// In multiply-adds of vectors.
 double direct_cost(const ConvolutionSpec& spec) {
   const int64_t in = spec.input.channels, out = spec.result.channels;
   if (spec.direction == Direction::kFilterGrad) {
@@ -37,7 +38,9 @@ std::unique_ptr<Contraction> make_if_faster(const ConvolutionSpec& spec) {
   if (!spec.allows_winograd || spec.groups != 1 || !applies(spec.rows) || !applies(spec.columns)) {
     return nullptr;
   }
-  const double budget = kMargin * direct_cost(spec);
+  const Work direct = Work::multiply_adds(kLanes) * direct_cost(spec);
+  const Work budget =
+      direct * (kMargin / static_cast<double>(spec.partitioner.busy_threads(direct)));
   return spec.direction == Direction::kFilterGrad ? winograd::make_filter_grad(spec, budget)
                                                   : make_filtering(spec, budget);
 }

@@ -16,13 +16,8 @@ std::unique_ptr<Contraction> make_if_faster(const ConvolutionSpec& spec);
 
 // What follows is shared among this folder's files.
 
-// Costs are in the time of one multiply-add of vectors, and are for a vector of channels.
-inline constexpr double kPatchCost = 300, kTileCost = 250, kWindowCost = 300;
-// Starting and storing a GEMM's sums costs as much as this much more depth.
-inline constexpr double kSumCost = 6;
-
-// Each is null if it would cost more than `budget`.
-std::unique_ptr<Contraction> make_filtering(const ConvolutionSpec& spec, double budget);
-std::unique_ptr<Contraction> make_filter_grad(const ConvolutionSpec& spec, double budget);
+// Each is null if it would take longer than `budget`.
+std::unique_ptr<Contraction> make_filtering(const ConvolutionSpec& spec, Work budget);
+std::unique_ptr<Contraction> make_filter_grad(const ConvolutionSpec& spec, Work budget);
 
 }  // namespace markstep::kernels::winograd
