@@ -118,11 +118,14 @@ def rng_state(device: int) -> int:
     """The whole state of the device's random numbers, in [0, 2**63)."""
 
 def set_rng_state(device: int, state: int) -> None: ...
-def draw_from_host() -> None:
-    """From now on the device's random ops take their keys from the host's default generator."""
+def follows_host() -> bool:
+    """Whether the device draws from the host's generator, and autocasts exactly as the CPU does."""
 
-def autocast_as_host() -> None:
-    """From now on autocast gives the device's tensors exactly the dtypes of the CPU's."""
+def follow_host() -> None:
+    """Turns that on for the rest of the process."""
+
+def follow_host_on_thread(follows: bool) -> bool:
+    """Sets it for the calling thread alone, and returns what was set before."""
 
 def enable_mixing() -> None:
     """From now on one call may take tensors of the host and of the device."""

@@ -1,8 +1,7 @@
 // Binds what lets a script that was written for the CPU treat the device as part of the host.
 #include "frontend/mixing/mixing.h"
 
-#include "frontend/device/autocast.h"
-#include "frontend/device/random_stream.h"
+#include "frontend/device/host_following.h"
 #include "python/parts.h"
 
 namespace markstep {
@@ -11,8 +10,9 @@ void define_mixing(py::module_& module) {
   module.def("enable_mixing", frontend::enable_mixing);
   module.def("adopt_custom_ops", frontend::adopt_custom_ops);
   module.def("gradient_devices", frontend::gradient_devices);
-  module.def("autocast_as_host", frontend::autocast_as_host);
-  module.def("draw_from_host", frontend::draw_from_host);
+  module.def("follows_host", frontend::follows_host);
+  module.def("follow_host", frontend::follow_host);
+  module.def("follow_host_on_thread", frontend::follow_host_on_thread);
 }
 
 }  // namespace markstep

@@ -16,8 +16,7 @@ from markstep._torch.patching import wrap
 _SIDES = ("cpu", "xla")
 
 
-def follow_host() -> None:
-    engine.autocast_as_host()
+def install() -> None:
     torch.set_autocast_dtype("xla", torch.get_autocast_dtype("cpu"))
     torch.set_autocast_enabled("xla", torch.is_autocast_enabled("cpu"))
     for name, older_name in (

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey
 
+from markstep import _torch
 from markstep._run import autocast, mixed_gradients
-from markstep._runtime import rng
 from markstep._runtime.native import engine
 from markstep._torch.patching import wrap
 
@@ -23,12 +23,13 @@ _TensorLists = Sequence[Sequence[Tensor | None]]
 @functools.cache
 def enable() -> None:
     """Shares ops, autocast and random state between host and device, for the whole process."""
+    _torch.install()
     engine.enable_mixing()
+    engine.follow_host()
     mixed_gradients.install()
     wrap(torch._C, "_group_tensors_by_device_and_dtype", _group_by_first_list)
     wrap(torch._ops, "resolve_key", _resolve_key)
-    autocast.follow_host()
-    rng.draw_from_host()
+    autocast.install()
 
 
 def _group_by_first_list(

@@ -13,15 +13,6 @@ _STATE_MASK = 2**63 - 1
 # The distance between the seeds of neighbouring devices. The engine's generators use the same.
 _SEED_STRIDE = 0x9E3779B97F4A7C15
 
-_draws_from_host = False
-
-
-def draw_from_host() -> None:
-    """Has every device draw from the host's generator, whose state then covers them all."""
-    global _draws_from_host  # noqa: PLW0603
-    _draws_from_host = True
-    engine.draw_from_host()
-
 
 def seed_for_device(seed: int, index: int) -> int:
     """Derives a device's seed from a common one, so that replicas draw different numbers."""
@@ -41,7 +32,7 @@ def set_rng_state(seed: int, device: DeviceLike = None) -> None:
 def manual_seed(seed: int, device: DeviceLike = None) -> None:
     """Seeds one device. `torch.manual_seed` seeds all of them, and the CPU."""
     set_rng_state(seed, device)
-    if _draws_from_host:
+    if engine.follows_host():
         torch.default_generator.manual_seed(int(seed) & _STATE_MASK)
 
 

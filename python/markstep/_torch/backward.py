@@ -3,6 +3,7 @@
 They only record, so a thread of their own gains nothing, and Ctrl-C could not reach it.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ class _Engine(torch._C._ImperativeEngine):
             torch._C._set_multithreading_enabled(True)
 
 
+@functools.cache
 def install() -> None:
     hide_from_dynamo(_Engine.run_backward, callees_too=False)
     hide_from_dynamo(_may_reach_device, callees_too=True)

@@ -8,6 +8,7 @@
 #include <atomic>
 
 #include "frontend/device/autocast_policy.h"
+#include "frontend/device/host_following.h"
 #include "frontend/registration.h"
 #include "runtime/aten_call.h"
 
@@ -17,10 +18,8 @@ namespace {
 constexpr std::string_view kAlsoFloat32[] = {"aten::batch_norm", "aten::log_softmax.int",
                                              "aten::softmax.int"};
 
-std::atomic<bool> casts_as_host = false;
-
 bool is_cast(const at::Tensor& tensor) {
-  return tensor.defined() && (tensor.is_xla() || (casts_as_host && tensor.is_cpu())) &&
+  return tensor.defined() && (tensor.is_xla() || (follows_host() && tensor.is_cpu())) &&
          tensor.is_floating_point() && tensor.scalar_type() != c10::kDouble;
 }
 
@@ -39,7 +38,7 @@ c10::ScalarType target_dtype(CastPolicy policy, c10::ArrayRef<c10::IValue> argum
 void cast_and_call(CastPolicy policy, const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::DispatchKeySet own(c10::DispatchKey::AutocastXLA);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(
-      casts_as_host ? own.add(c10::DispatchKey::AutocastCPU) : own);
+      follows_host() ? own.add(c10::DispatchKey::AutocastCPU) : own);
   const size_t arity = op.schema().arguments().size();
   const c10::ScalarType dtype = target_dtype(policy, torch::jit::last(*stack, arity));
   const auto cast = [&](const at::Tensor& tensor) {
@@ -85,7 +84,7 @@ class ListedKernel final : public c10::OperatorKernel {
 
 void also_in_float32(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                      torch::jit::Stack* stack) {
-  if (!casts_as_host) return cast_and_call(CastPolicy::kFloat32, op, stack);
+  if (!follows_host()) return cast_and_call(CastPolicy::kFloat32, op, stack);
   op.redispatchBoxed(
       keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::AutocastXLA),
       stack);
@@ -97,8 +96,6 @@ std::optional<c10::ScalarType> autocast_dtype() {
   if (c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastXLA)) return std::nullopt;
   return at::autocast::get_autocast_dtype(c10::kXLA);
 }
-
-void autocast_as_host() { casts_as_host = true; }
 
 void register_autocast(torch::Library& autocast) {
   using torch::CppFunction;

@@ -7,6 +7,7 @@
 
 #include <cstring>
 
+#include "frontend/device/host_following.h"
 #include "runtime/devices.h"
 
 namespace markstep::frontend {
@@ -16,7 +17,6 @@ constexpr uint64_t kStateMask = ~uint64_t{0} >> 1;
 // Between the seeds of neighbouring devices, as in markstep/_runtime/rng.py.
 constexpr uint64_t kSeedStride = 0x9e3779b97f4a7c15;
 
-std::atomic<bool> draws_from_host = false;
 thread_local std::weak_ptr<KeyLog> key_log;
 
 class Stream final : public c10::GeneratorImpl {
@@ -117,7 +117,7 @@ class Hooks final : public at::XLAHooksInterface {
   }
   at::Generator getNewGenerator(c10::DeviceIndex index) const override {
     require_device(std::max<int>(index, 0));
-    if (draws_from_host) return at::detail::createCPUGenerator();
+    if (follows_host()) return at::detail::createCPUGenerator();
     return at::make_generator<Stream>(index < 0 ? default_device() : index,
                                       c10::default_rng_seed_val);
   }
@@ -139,14 +139,12 @@ uint64_t next_random_key(const c10::IValue& generator, int device_index) {
   const bool is_logged = !chosen.defined() || chosen.device().is_xla();
   if (!chosen.defined()) {
     chosen =
-        draws_from_host ? at::detail::getDefaultCPUGenerator() : default_generator(device_index);
+        follows_host() ? at::detail::getDefaultCPUGenerator() : default_generator(device_index);
   }
   const uint64_t key = next_key_of(std::move(chosen));
   if (const auto log = is_logged ? key_log.lock() : nullptr) log->push_back(key);
   return key;
 }
-
-void draw_from_host() { draws_from_host = true; }
 
 std::shared_ptr<KeyLog> log_random_keys() {
   auto log = std::make_shared<KeyLog>();

@@ -15,10 +15,6 @@ namespace markstep::frontend {
 // From an op's generator argument; None means the device's own stream.
 uint64_t next_random_key(const c10::IValue& generator, int device_index);
 
-// From now on the device's own stream is the host's default generator, and a new generator for the
-// device is one of the host's. Whatever seeds, saves or restores the host's state then covers both.
-void draw_from_host();
-
 // Gets each key that this thread draws from a device, for as long as it is held.
 using KeyLog = std::vector<uint64_t>;
 std::shared_ptr<KeyLog> log_random_keys();

@@ -8,10 +8,9 @@
 #include <atomic>
 #include <mutex>
 
+#include "frontend/mixing/checks.h"
 #include "frontend/mixing/mixed_call.h"
-#include "frontend/mixing/placement.h"
 #include "frontend/registration.h"
-#include "support/metrics.h"
 
 namespace markstep::frontend {
 namespace {
@@ -21,33 +20,6 @@ using torch::jit::Stack;
 
 std::atomic<bool> is_mixing = false;
 std::atomic<bool> has_new_ops = false;
-
-bool run_if_mixed(const c10::OperatorHandle& op, const OpRoles& roles, Stack& stack) {
-  const auto place = place_of_call(roles, torch::jit::last(stack, roles.roles.size()));
-  if (!place) return false;
-  static Counter& on_device = counter("MixedCallsOnDevice");
-  static Counter& on_host = counter("MixedCallsOnHost");
-  (place->is_cpu() ? on_host : on_device).add();
-  adopt_custom_ops();
-  call_on(op, roles, *place, stack);
-  return true;
-}
-
-class MixingKernel final : public c10::OperatorKernel {
- public:
-  MixingKernel(OpRoles roles, c10::SafeKernelFunction next)
-      : roles_(std::move(roles)), next_(std::move(next)) {}
-
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
-    // The dispatcher has already gathered the back ends of all the tensors.
-    const bool may_mix = keys.has_backend(c10::BackendComponent::CPUBit) || roles_.needs_host;
-    if (!may_mix || !run_if_mixed(op, roles_, *stack)) next_.callBoxed(op, keys, stack);
-  }
-
- private:
-  OpRoles roles_;
-  c10::SafeKernelFunction next_;
-};
 
 // PyTorch warns when a kernel replaces another, which here is the purpose.
 class NoWarnings final : public c10::WarningHandler {
@@ -66,14 +38,10 @@ void check_aten_ops() {
     if (!op) continue;
     const OpRoles roles(*op);
     if (!roles.can_mix()) continue;
-    const auto check_before = [&](DispatchKey key) {
-      return torch::CppFunction::makeFromBoxedFunctor(
-          std::make_unique<MixingKernel>(roles, op->getComputedKernelForDispatchKey(key)));
-    };
     // Autograd goes first: a kernel for the device would hide a composite one from it.
     const std::string overload = c10::toString(name);
-    autograd.impl(overload.c_str(), check_before(DispatchKey::AutogradXLA));
-    device.impl(overload.c_str(), check_before(DispatchKey::XLA));
+    autograd.impl(overload.c_str(), check_before(*op, roles, DispatchKey::AutogradXLA));
+    device.impl(overload.c_str(), check_before(*op, roles, DispatchKey::XLA));
   }
 }
 

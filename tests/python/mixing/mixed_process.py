@@ -90,7 +90,7 @@ def check_custom_ops():
 def outcome(function, *arguments):
     try:
         function(*arguments)
-    except Exception:  # noqa: BLE001
+    except Exception:
         return traceback.format_exc()
     return None
 
