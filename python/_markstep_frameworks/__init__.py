@@ -19,8 +19,9 @@ _MARK = "_MARKSTEP_SET_USE_TORCH_XLA"
 # `markstep run` sets this variable. The module that it asks for is an entry point of Python's
 # start-up, which no other process loads.
 _RUN_VARIABLE, _RUN_ENTRY_POINT = "_MARKSTEP_RUN", "markstep._run"
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
-_has_begun_plain_script = _script_imported_torch_xla = False
+_has_begun_plain_script = _script_uses_torch_xla = False
 
 
 def is_installed() -> bool:
@@ -46,7 +47,7 @@ def begin_plain_script() -> bool:
 
 def is_plain_script() -> bool:
     """Whether markstep places this script's models, because the script does not."""
-    return _has_begun_plain_script and not _script_imported_torch_xla
+    return _has_begun_plain_script and not _script_uses_torch_xla
 
 
 def main_has_imported(package: str) -> bool:
@@ -57,55 +58,57 @@ def main_has_imported(package: str) -> bool:
 
 def probing_framework() -> str | None:
     """The framework whose `import torch_xla` is running, or None if the import is anyone else's."""
-    package = str(_importer().get("__name__")).partition(".")[0]
-    return package if package in _FRAMEWORKS else None
-
-
-def _importer() -> dict[str, object]:
-    """The globals of the module whose import of one of ours is running."""
     frame = sys._getframe(1)
     while frame.f_back is not None:
         frame = frame.f_back
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if "importlib" not in package and package not in ("torch_xla", "markstep", __name__):
-            return frame.f_globals
-    return {}
+            return package if package in _FRAMEWORKS else None
+    return None
 
 
-def _is_imported_by_script() -> bool:
-    """Many installed libraries try to import `torch_xla`, and that asks for nothing."""
+def _script_names_torch_xla() -> bool:
+    """Whether any of the script's own code that is running imports `torch_xla`, now or later.
+
+    Installed libraries do not count, since many of them try the import unasked.
+    """
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_name != "_find_spec":
+    while frame.f_back is not None:
         frame = frame.f_back
-    if frame.f_back is not None and frame.f_back.f_globals.get("__name__") == "importlib.util":
-        return False  # Nor does a mere search for the package.
-    importer = _importer()
-    folders = str(importer.get("__file__")).split(os.sep)
-    is_library = "site-packages" in folders or "dist-packages" in folders
-    return importer.get("__name__") == "__main__" or not is_library
+        module, folders = (
+            frame.f_globals.get("__name__", ""),
+            frame.f_code.co_filename.split(os.sep),
+        )
+        is_library = module != "__main__" and not _LIBRARY_FOLDERS.isdisjoint(folders)
+        if not is_library and any(x.split(".")[0] == "torch_xla" for x in frame.f_code.co_names):
+            return True
+    return False
 
 
 class _Watcher:
     """An import finder that finds nothing."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        global _script_imported_torch_xla  # noqa: PLW0603
+        global _script_uses_torch_xla  # noqa: PLW0603
+        if name != "torch_xla" and name not in _READERS_OF_THE_SWITCH:
+            return
+        if is_plain_script():
+            _script_uses_torch_xla = _script_names_torch_xla()
         if name in _READERS_OF_THE_SWITCH:
             if "USE_TORCH_XLA" not in os.environ and _should_hide_from(name):
                 os.environ.update({"USE_TORCH_XLA": "off", _MARK: "1"})
-        elif name == "torch_xla":
-            framework = probing_framework()
-            if framework in _WITHOUT_A_SWITCH and _should_hide_from(framework):
-                raise ModuleNotFoundError(
-                    "torch_xla stays hidden from frameworks while a GPU is visible, and under "
-                    "`markstep run`. To use the xla device, import torch_xla first, or set "
-                    "PJRT_DEVICE.",
-                    name=name,
-                )
-            _script_imported_torch_xla |= _is_imported_by_script()
+        elif (framework := probing_framework()) in _WITHOUT_A_SWITCH and _should_hide_from(
+            framework
+        ):
+            raise ModuleNotFoundError(
+                "torch_xla stays hidden from frameworks while a GPU is visible, and under "
+                "`markstep run`. To use the xla device, import torch_xla first, or set "
+                "PJRT_DEVICE.",
+                name=name,
+            )
 
 
-def _should_hide_from(framework: str) -> bool:
+def _should_hide_from(framework: str | None) -> bool:
     if os.environ.get("PJRT_DEVICE"):
         return False
     if is_plain_script():

@@ -24,7 +24,7 @@ def __getattr__(name: str) -> object:
     if name == "__version__":
         return _importlib.import_module("importlib.metadata").version("markstep")
     if name == "load_ipython_extension":  # For `%load_ext markstep`.
-        return lambda _shell: install()
+        return _importlib.import_module("markstep._run").load_ipython_extension
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     api = _importlib.import_module("markstep._api")

@@ -24,7 +24,8 @@ from markstep._support import environment
 _QUANTIZERS = ("quantize_dynamic", "quantize", "quantize_qat", "prepare", "prepare_qat", "convert")
 # What these functions make is for the CPU, and may keep a model's own tensors. By their modules.
 _NEED_THE_HOST = {
-    "torch.jit": ("trace", "trace_module"),
+    "torch.jit": ("trace_module",),
+    "torch.jit._trace": ("_trace_impl", "trace_module"),  # `torch.jit.trace` calls the first.
     "torch.jit._recursive": ("create_script_module",),  # `torch.jit.script` calls it.
     "torch.export": ("export", "save"),
     "torch.onnx": ("export",),
@@ -45,7 +46,7 @@ def install() -> None:
         return
     _watch_module_calls()
     wrap(torch.autograd, "_engine_run_backward", _run_backward)
-    wrap(dataloader._BaseDataLoaderIter, "__next__", _pass_through)
+    wrap(dataloader._BaseDataLoaderIter, "__next__", functools.partial(_pass_through, False))
     register_optimizer_step_post_hook(_after_update)
     nn.modules.module.register_module_parameter_registration_hook(_after_new_parameter)
     for module_name in _NEED_THE_HOST:
@@ -78,10 +79,10 @@ def _watch_module_calls() -> None:
                     meters[thread].add_layer(module, output)
                 return output
             try:
-                busy_threads.add(thread)
+                busy_threads[thread] = True
                 return placement.call(original, thread, module, args, kwargs)
             finally:
-                busy_threads.discard(thread)
+                busy_threads.pop(thread, None)
         except BaseException as error:
             hide_wrappers(error)
             raise
@@ -90,21 +91,23 @@ def _watch_module_calls() -> None:
 
 
 @transparent
-def _pass_through(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _pass_through(
+    uses_models: bool, original: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
     """Runs a function whose calls of modules are not the script's own, and so move nothing."""
     if torch.compiler.is_compiling() or (thread := get_ident()) in placement.busy_threads:
         return original(*args, **kwargs)
     try:
-        placement.busy_threads.add(thread)
+        placement.busy_threads[thread] = uses_models
         return original(*args, **kwargs)
     finally:
-        placement.busy_threads.discard(thread)
+        placement.busy_threads.pop(thread, None)
 
 
 @transparent
 def _run_backward(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     is_nested = get_ident() in placement.busy_threads
-    result = _pass_through(original, *args, **kwargs)
+    result = _pass_through(True, original, *args, **kwargs)
     _roots, _gradients, _keeps_graph, creates_graph = args[:4]
     # A gradient penalty differentiates this pass again, so its step is far from over.
     if not is_nested and not creates_graph:
@@ -142,6 +145,6 @@ def _keep_on_host(module_name: str) -> None:
 
 @transparent
 def _run_on_host(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if not placement.busy_threads:
+    if not any(placement.busy_threads.values()):
         placement.clear_device()
-    return _pass_through(original, *args, **kwargs)
+    return _pass_through(True, original, *args, **kwargs)

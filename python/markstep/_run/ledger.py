@@ -90,6 +90,11 @@ def _read_counts() -> Counter[str]:
         compiles=count("UncachedCompile"),
         nodes=total("TensorsGraphSize"),
         bytes=total("InboundData") + total("OutboundData"),
-        fallbacks=count(*(each for each in names if "::" in each and not each.startswith("xla::"))),
+        fallbacks=count(*filter(_is_fallback, names)),
         scatters=count(*(each for each in names if each.startswith(_SCATTERS))),
     )
+
+
+def _is_fallback(counter: str) -> bool:
+    """A read has a counter of this form too, but its cost is that of its program."""
+    return "::" in counter and not counter.startswith(("xla::", "aten::_local_scalar_dense"))

@@ -5,8 +5,9 @@ All the tensors on a storage move together, and so still share it afterwards.
 
 import functools
 import gc
+import sys
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage, nn
@@ -121,7 +122,24 @@ def _is_idle(tensor: Tensor, has_open_graph: bool) -> bool:
     # A graph that has run its backward pass holds only the node that accumulates the gradient.
     with torch.inference_mode(False):
         accumulator = torch.autograd.graph.get_gradient_edge(tensor)
-    return accumulator is not None and tensor._use_count() == 2
+    is_only_holder = tensor._use_count() == 2
+    del accumulator
+    return is_only_holder and not _has_watched_accumulator(tensor)
+
+
+def _has_watched_accumulator(tensor: Tensor) -> bool:
+    """Whether Python code holds that node for its hooks, which a move would cut off."""
+    if not tensor.requires_grad or tensor._use_count() == 1:
+        return False
+    with torch.inference_mode(False):
+        unwatched = torch.empty(0, device="cpu", requires_grad=True)
+        return _accumulator_references(tensor) > _accumulator_references(unwatched)
+
+
+def _accumulator_references(tensor: Tensor) -> int:
+    # Some versions count a graph's hold as a reference, so the count is always taken within one.
+    graph: Any = tensor.view_as(tensor).grad_fn
+    return sys.getrefcount(graph.next_functions[0][0])
 
 
 def bring_home(tensors: Iterable[Tensor]) -> None:
@@ -133,8 +151,10 @@ def bring_home(tensors: Iterable[Tensor]) -> None:
     while groups:
         group = groups.pop()
         first = group.tensors[0]
-        if torch.ops.markstep._is_poisoned(first):
-            continue  # It has no value, and raises its step's failure if the script uses it.
+        # A poisoned tensor has no value, and raises its step's failure if the script uses it.
+        is_poisoned = torch.ops.markstep._is_poisoned(first)
+        if is_poisoned or any(map(_has_watched_accumulator, group.tensors)):
+            continue
         if group.is_complete() and not host_memory.is_shared_with_host(first):
             group.rebind(group.copy_to("cpu"))
         else:

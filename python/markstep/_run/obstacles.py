@@ -4,6 +4,7 @@ import ctypes
 import functools
 import mmap
 import os
+import sys
 from pathlib import Path
 
 import torch
@@ -24,6 +25,12 @@ def of_process() -> str | None:
 
 def of_extensions() -> str | None:
     """An extension that bypasses PyTorch's dispatcher would read through a tensor's pointer."""
+    return _find_extension(len(sys.modules))
+
+
+@functools.lru_cache(maxsize=1)
+def _find_extension(_module_count: int) -> str | None:
+    """Looks again only once another module has been imported."""
     for path in memory_map.shared_libraries():
         if _takes_tensors(path):
             return f"the extension {Path(path).name} reads tensors' memory directly"

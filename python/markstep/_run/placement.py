@@ -32,8 +32,9 @@ class _Call(NamedTuple):
 
 class Placement:
     def __init__(self) -> None:
-        # The threads inside a model, a loader or a backward pass. Their calls only pass through.
-        self.busy_threads: set[int] = set()
+        # The threads whose calls only pass through, and whether each is in a model or its backward
+        # pass, as opposed to a loader. Nothing moves while another thread is in one.
+        self.busy_threads: dict[int, bool] = {}
         # The call that each thread is counting.
         self.meters: dict[int, Work] = {}
         self.has_stepped_aside = False
@@ -83,7 +84,7 @@ class Placement:
         if (session := self._session) is None or _is_being_traced():
             return
         session.after_update()
-        if not self.busy_threads and (stragglers := session.stragglers_of(optimizer)):
+        if not any(self.busy_threads.values()) and (stragglers := session.stragglers_of(optimizer)):
             from markstep._run.moving import Upload
 
             barred = (each.module() for each in list(self._models.values()) if not each.may_follow)
@@ -91,7 +92,8 @@ class Placement:
             session.upload(Upload([x for x in stragglers if id(x) not in pinned], False))
 
     def after_fork(self, thread: int) -> None:
-        self.busy_threads &= {thread}
+        for other in self.busy_threads.keys() - {thread}:
+            del self.busy_threads[other]
         self._models.clear()
         self.summary.clear()
         if self._session is not None:
@@ -126,7 +128,7 @@ class Placement:
 
     def _prepare(self, call: _Call) -> bool:
         """Ends the last step and places the model. Returns whether to count this call's work."""
-        model, is_alone = call.model, len(self.busy_threads) == 1
+        model, is_alone = call.model, sum(self.busy_threads.values()) == 1
         if self._session is not None:
             self._session.before_call()
             if is_alone and self._session.should_retreat():
@@ -157,7 +159,7 @@ class Placement:
         is_functional = not all(isinstance(each, nn.Parameter) for each in module.parameters())
         if not state or is_functional or any(map(nn.parameter.is_lazy, state)):
             return
-        if self._session is None and not self._may_begin():
+        if not self._may_move():
             return
         from markstep._run.moving import Upload
         from markstep._run.session import Session
@@ -178,7 +180,7 @@ class Placement:
         model.is_on_device = True
         self._set_outcome(model, summary.ON_DEVICE)
 
-    def _may_begin(self) -> bool:
+    def _may_move(self) -> bool:
         """Steps aside for good if nothing in this process may move."""
         try:
             from markstep._run.session import Session

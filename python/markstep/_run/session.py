@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from markstep import _api  # noqa: F401  Starts markstep.
-from markstep._run import appearance, collectives, host_work, mixing, moving, work
+from markstep._run import appearance, collectives, host_work, mixing, moving, stand_ins, work
 from markstep._run.imports import when_imported
 from markstep._run.ledger import Ledger
 from markstep._run.model import Backoff
@@ -121,6 +121,7 @@ def _prepare_process() -> None:
     mixing.enable()
     host_work.install()
     collectives.install()
+    stand_ins.install()
     appearance.enable()
     serialization.save_as_host(True)
     when_imported("torch._dynamo", _keep_dynamo_out)

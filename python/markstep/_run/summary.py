@@ -39,6 +39,7 @@ class Summary:
         self._stepped_aside: str | None = None
         self._is_silent = environment.RANK.get() not in ("", "0")
         self._process: int | None = None
+        self._printed: object = (Counter(), None)
         self._training_steps = 0
         self._print_at_exit()
 
@@ -76,11 +77,19 @@ class Summary:
         if self._stepped_aside:
             lines.append(f"stepped aside, because {self._stepped_aside}")
         is_first = environment.RUN_PROCESS.get() == str(os.getpid())
-        if not lines and is_first and not sys.modules.keys() & _LAUNCHERS:
+        engine = sys.modules.get("markstep._engine")
+        is_all_plain = not (sys.modules.keys() & _LAUNCHERS or (engine and engine.has_started()))
+        if not lines and is_first and is_all_plain:
             lines.append(
                 "all ran in plain PyTorch, because no nn.Module with parameters was called"
             )
         return [f"markstep: {line}." for line in lines]
+
+    def print_news(self) -> None:
+        """Prints the summary if a model's outcome has changed since the last time."""
+        if (outcomes := (+self._models, self._stepped_aside)) != self._printed:
+            self._printed = outcomes
+            self._print()
 
     def _print_at_exit(self) -> None:
         # A child of `multiprocessing` drops the finalizers that it had before its target began.

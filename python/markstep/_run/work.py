@@ -6,7 +6,8 @@ come from the steps in `docs/performance.md`.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import UserDict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,10 +24,12 @@ _HIDDEN_VALUES = {nn.RNNBase: 8, nn.MultiheadAttention: 6}
 # These run on PyTorch's own kernels, with copies around them. An element costs this many units.
 _SLOW_LAYERS = (nn.Conv3d, nn.ConvTranspose3d, nn.LazyConv3d, nn.LazyConvTranspose3d)
 _SLOW_COST = 4
+# A larger dict is a vocabulary or the like, and no batch.
+_MOST_KEYS = 256
 
 
 def tensors_in(values: Iterable[Any], depth: int = 2) -> list[Tensor]:
-    """Returns the tensors among the values, and in their tuples, lists and mappings."""
+    """Returns the tensors among the values, and in their tuples, lists and dicts."""
     found = []
     for value in values:
         if isinstance(value, Tensor):
@@ -35,7 +38,7 @@ def tensors_in(values: Iterable[Any], depth: int = 2) -> list[Tensor]:
             # A list of numbers may be long.
             if value and not isinstance(value[0], int | float | str):
                 found += tensors_in(value, depth - 1)
-        elif depth and isinstance(value, Mapping):
+        elif depth and isinstance(value, dict | UserDict) and len(value) <= _MOST_KEYS:
             found += tensors_in(value.values(), depth - 1)
     return found
 

@@ -6,16 +6,20 @@ does. What it returns must agree. `expect` checks where things really are, in th
 
 import copy
 import ctypes
+import importlib
 import io
 import json
 import pickle
 import sys
+import tempfile
 import traceback
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.jit._script import script  # Newer versions of PyTorch have no public name for these.
+from torch.jit._trace import trace
 from torch.nn.utils import parametrizations, prune
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
@@ -287,18 +291,53 @@ def torchscript_and_quantization_get_the_host():
     optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
     inputs, results = batch()[0], []
     for convert in (
-        lambda: torch.jit.trace(model, inputs),
-        lambda: torch.jit.script(model),
+        lambda: trace(model, inputs),
+        lambda: script(model),
+        lambda: torch.export.export(model, (inputs,)).module(),
         lambda: torch.ao.quantization.quantize_dynamic(model, {nn.Linear}),
     ):
         train(model, 2, optimizer)
         expect(model, on_device=True)
-        results.append(convert()(inputs).detach())
+        with torch.no_grad():
+            results.append(convert()(inputs))
         expect(results[-1], on_device=False)
-    traced = torch.jit.trace(model, inputs)
+    traced = trace(model, inputs)
     train(model, 2, optimizer)
     expect(model, on_device=False)  # TorchScript holds its parameters.
-    return results[:2], traced(inputs), (results[2] - model(inputs)).abs().max() < 1
+    return results[:3], traced(inputs), (results[3] - model(inputs)).abs().max() < 1
+
+
+@case
+def an_encoder_leaves_zeros_in_the_padding():
+    layer = nn.TransformerEncoderLayer(64, 2, 2048, dropout=0, batch_first=True)
+    model, padding = nn.TransformerEncoder(layer, 1), torch.arange(8).expand(8, 8) > 5
+    train(model, 1, call=lambda x: model(x.view(8, 8, 64), None, padding)[:, 0])
+    expect(model, on_device=True)
+    with torch.no_grad():
+        return model.eval()(torch.randn(8, 8, 64), src_key_padding_mask=padding)
+
+
+@case
+def hooks_on_accumulators_go_on_firing():
+    model, calls = net(), []
+    node = model[2].bias.view(4).grad_fn.next_functions[0][0]
+    node.register_hook(lambda *_: calls.append(None))
+    train(model, 3)
+    expect(model[0], on_device=True)
+    return len(calls)
+
+
+@case
+def safetensors_are_saved_and_loaded():
+    files = importlib.import_module("safetensors.torch")
+    model, loaded = net(), net()
+    train(model, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        files.save_model(model, f"{folder}/model.safetensors")
+        loaded.load_state_dict(files.load_file(f"{folder}/model.safetensors"), assign=True)
+    losses = train(loaded, 2)
+    expect(loaded, on_device=True)
+    return losses
 
 
 @case
@@ -428,7 +467,7 @@ def check(function):
     hooks.placement.clear_device()
     is_reference = True
     torch.manual_seed(0)
-    expected = hooks._pass_through(function)
+    expected = hooks._pass_through(True, function)
     is_reference = False
     torch.manual_seed(0)
     compare(function(), expected)

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-import markstep
 from subprocesses import run_python
 
 DESCRIBE = """
@@ -70,10 +69,3 @@ def test_a_script_must_be_named(tmp_path):
 def test_hooks_wait_for_the_import(tmp_path):
     (tmp_path / "library.py").write_text("import os; seen = os.environ['SETTING']")
     assert run_python("-c", SET_UP_FIRST, cwd=tmp_path).stdout == "early\nSourceFileLoader True\n"
-
-
-def test_the_notebook_extension_installs(monkeypatch):
-    calls = []
-    monkeypatch.setattr(markstep, "install", lambda: calls.append("install"))
-    markstep.load_ipython_extension(object())
-    assert calls == ["install"]
