@@ -11,6 +11,7 @@
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <utility>
 
@@ -155,8 +156,9 @@ class Quickest {
       : partitioner_(partitioner), busy_threads_(partitioner.busy_threads(work)) {}
 
   void consider(const Cut& cut, const Estimate& estimate) {
-    // Threads do not end together, and the others then wait for part of a task.
-    const double wait = partitioner_.threads == 1 ? 0 : 0.25;
+    // Equal tasks do not end together, and the more threads there are, the later the last one ends.
+    const auto threads = static_cast<unsigned>(partitioner_.threads);
+    const double wait = threads == 1 ? 0 : 0.05 * static_cast<double>(std::bit_width(threads));
     const Work handing_out =
         Partitioner::kLeastTask * 0.05 * ceil_div(estimate.tasks, partitioner_.threads);
     const Work time = partitioner_.span(estimate) + estimate.longest * wait + handing_out;

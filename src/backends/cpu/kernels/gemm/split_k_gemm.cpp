@@ -7,6 +7,8 @@ namespace markstep::kernels {
 namespace {
 
 constexpr int64_t kPanelWidth = int64_t{kTileVectors} * kLanes;
+// A task packs this much of B at a time. On ResNet-50's and a decoder's layers, depths of 128 and
+// 384 were within 2% of this one.
 constexpr int64_t kChunkDepth = 256;
 constexpr int64_t kStripColumns = 256;
 

@@ -5,14 +5,20 @@
 namespace markstep::kernels::winograd {
 namespace {
 
-// The work of each transform, for a vector of channels.
+// Estimates of each transform's work, for a vector of channels.
 constexpr Work kPatchWork = Work::multiply_adds(int64_t{300} * kLanes);
 constexpr Work kTileWork = Work::multiply_adds(int64_t{250} * kLanes);
 constexpr Work kWindowWork = Work::multiply_adds(int64_t{300} * kLanes);
 // Starting and storing a GEMM's sums costs as much as this much more depth.
 constexpr int64_t kSumDepth = 6;
 
-// The most that a task transforms at once.
+// Every task reads its part of a shared filter again. Sharing one of twice this size was no
+// quicker, even in an L3 of 105 MiB.
+constexpr int64_t kMostSharedFilterFloats = int64_t{1} << 20;
+
+// The most that a task transforms at once. These do not follow the caches. They were chosen for an
+// L2 of 512 KiB, and with one of 2 MiB, ResNet-50's layers were no quicker with half or twice as
+// many tiles.
 constexpr int64_t kTilesForSharedFilter = 48;
 constexpr int64_t kTilesForOwnFilter = 144;
 constexpr int64_t kTilesForFilterGrad = 64;
@@ -48,10 +54,9 @@ Cutting cut_filtering(const OrientedConvolution& conv, const Tiling& tiling) {
   const Partitioner& partitioner = conv.partitioner;
   const int64_t rows = conv.batch * tiling.down(), across = tiling.across(), tiles = rows * across;
   const int64_t in = conv.read.channels, out = conv.written.channels;
-  // Every task reads its part of a shared filter again, which is quick only while that is small.
   const bool shares_filter =
       tiles > kTilesForOwnFilter &&
-      kPoints * in * out <= std::min(partitioner.l3_floats() / 2, 8 * partitioner.l2_floats());
+      kPoints * in * out <= std::min(partitioner.l3_floats() / 2, kMostSharedFilterFloats);
   const int64_t most_tiles = shares_filter ? kTilesForSharedFilter : kTilesForOwnFilter;
   const int64_t room = floats_per_point(conv);
   const Work work = gemms(tiles, out, in, in, panel_width(out));
