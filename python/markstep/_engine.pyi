@@ -133,6 +133,9 @@ def enable_mixing() -> None:
 def adopt_custom_ops() -> None:
     """Brings newly defined ops under mixing and autocast."""
 
+def make_type_mutable(kind: type) -> None:
+    """Lets Python replace the methods of a type that was written in C."""
+
 def gradient_devices() -> list[str]:
     """Where the running autograd node must send each gradient that is wanted."""
 

@@ -13,6 +13,9 @@ void define_mixing(py::module_& module) {
   module.def("follows_host", frontend::follows_host);
   module.def("follow_host", frontend::follow_host);
   module.def("follow_host_on_thread", frontend::follow_host_on_thread);
+  module.def("make_type_mutable", [](const py::type& type) {
+    reinterpret_cast<PyTypeObject*>(type.ptr())->tp_flags &= ~Py_TPFLAGS_IMMUTABLETYPE;
+  });
 }
 
 }  // namespace markstep
