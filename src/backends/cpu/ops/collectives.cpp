@@ -1,4 +1,4 @@
-#include "backends/cpu/emit/implementation.h"
+#include "backends/cpu/emit/strided_copy.h"
 #include "runtime/collective_nodes.h"
 
 namespace markstep::cpu {
@@ -44,8 +44,8 @@ struct Receiving {
   }
 
   static Kernel kernel(const CollectiveResult& op, const Site& site) {
-    return [op, bytes = site.result().bytes()](kernels::Addresses at, ThreadPool& /*workers*/) {
-      take_collective_result(op, bytes, at);
+    return [op, bytes = site.result().bytes()](kernels::Addresses at, ThreadPool& workers) {
+      fill_bytes(at[3], transfer_at(at[1]).result(op.index), bytes, workers);
     };
   }
 };

@@ -57,9 +57,25 @@ struct Joining : FollowsInputs {
       parts.emplace_back(StridedCopy(site, type, site.strides(input), strides), offset);
       offset += type.shape[op.axis] * strides[op.axis] * size_of(type.dtype);
     }
-    return [parts](Addresses at, ThreadPool& workers) {
-      std::byte* result = at[parts.size()];
-      for (const auto& [move, start] : parts) move(*at++, result + start, workers);
+    // Many small parts, as in a `stack` over time, are better shared out than each one split.
+    int64_t largest = 0;
+    for (size_t input = 0; input < site.input_count(); ++input)
+      largest = std::max(largest, site.type(input).numel());
+    const int64_t count = site.result().numel();
+    // Along the innermost axis, threads that wrote neighbouring parts would share cache lines.
+    const bool shares_parts = 2 * largest * site.threads <= count &&
+                              strides[op.axis] * size_of(site.result().dtype) >= kAlignment;
+    return [parts, count, shares_parts](Addresses at, ThreadPool& workers) {
+      const auto copy_parts = [&](int64_t first, int64_t last, ThreadPool& pool) {
+        for (; first < last; ++first)
+          parts[first].first(at[first], at[parts.size()] + parts[first].second, pool);
+      };
+      if (!shares_parts) return copy_parts(0, std::ssize(parts), workers);
+      kernels::for_each_range(workers, std::ssize(parts), count / std::ssize(parts),
+                              [&](int64_t first, int64_t last, Scratch& scratch) {
+                                ThreadPool alone(1, scratch);
+                                copy_parts(first, last, alone);
+                              });
     };
   }
 };

@@ -3,9 +3,8 @@
 // under the window in a ring buffer. Each line is then fetched, or computed by the prologue, only
 // once. One such sweep gives both gradients.
 
-#include <atomic>
-
 #include "backends/cpu/kernels/conv/lanewise.h"
+#include "backends/cpu/kernels/conv/lanewise_filter.h"
 #include "backends/cpu/kernels/conv/methods.h"
 #include "backends/cpu/kernels/conv/oriented_convolution.h"
 #include "backends/cpu/kernels/gemm/partial_sums.h"
@@ -41,12 +40,6 @@ struct PixelGroup {
   std::vector<Tap> taps;
 };
 
-bool are_finite(const float* values, int64_t count) {
-  FiniteCheck check;
-  for (int64_t at = 0; at < count; at += kLanes) check.add(load(values + at));
-  return check.passed();
-}
-
 class NarrowGroups final : public Contraction {
  public:
   explicit NarrowGroups(const ConvolutionSpec& spec)
@@ -55,7 +48,7 @@ class NarrowGroups final : public Contraction {
         group_width_(channels_ / spec.groups),
         weights_per_vector_(spec.taps() * group_width_ * kLanes),
         period_(conv_.is_forward ? 1 : conv_.columns.stride),
-        gradient_strides_(as_lines(with_dense_filter(spec)).filter_strides) {
+        gradient_(as_lines(with_dense_filter(spec))) {
     const int64_t width = conv_.written.width;
     for (int64_t phase = 0; phase < std::min(period_, width); ++phase) {
       pixel_groups_.push_back(pixel_group(phase, ceil_div(width - phase, period_), true));
@@ -78,13 +71,15 @@ class NarrowGroups final : public Contraction {
     auto *weights = workers.scratch().take<float>(packed_size()),
          *gradients = workers.scratch().take<float>(packed_size());
     // Multiplying the zeros that pad a line is harmless only if all weights are finite.
-    const bool reads_padding = operands.b == nullptr || pack_filter(operands.b, weights, workers);
+    const bool reads_padding =
+        operands.b == nullptr || pack_lanewise(conv_, operands.b, weights, workers);
     sweep(operands, reads_padding, weights, gradients, workers);
-    if (operands.filter_grad == nullptr || unpack_filter(gradients, operands.filter_grad, workers))
+    if (operands.filter_grad == nullptr ||
+        unpack_lanewise(gradient_, gradients, operands.filter_grad, workers))
       return;
     sweep({operands.a, nullptr, nullptr, nullptr, operands.input, operands.filter_grad}, false,
           weights, gradients, workers);
-    unpack_filter(gradients, operands.filter_grad, workers);
+    unpack_lanewise(gradient_, gradients, operands.filter_grad, workers);
   }
 
  private:
@@ -130,53 +125,13 @@ class NarrowGroups final : public Contraction {
     return made;
   }
 
-  // These two return whether all the weights are finite.
-  bool pack_filter(const float* filter, float* weights, ThreadPool& workers) const {
-    std::fill(weights + channels_ / kLanes * weights_per_vector_, weights + packed_size(), 0.0F);
-    return move_weights(conv_.filter_strides, weights, workers,
-                        [=](int64_t packed, int64_t plain) { weights[packed] = filter[plain]; });
-  }
-  bool unpack_filter(const float* weights, float* filter, ThreadPool& workers) const {
-    return move_weights(gradient_strides_, weights, workers,
-                        [=](int64_t packed, int64_t plain) { filter[plain] = weights[packed]; });
-  }
-
-  // Calls `move` with each weight's place as `PixelRun` has it, and in a filter of these strides.
-  template <class Move>
-  bool move_weights(const std::array<int64_t, 4>& strides, const float* weights,
-                    ThreadPool& workers, Move move) const {
-    OrientedConvolution filter = conv_;
-    filter.filter_strides = strides;
-    std::atomic<bool> has_non_finite = false;
-    const auto move_vectors = [&](int64_t first, int64_t last) {
-      const int64_t within_group = group_width_ - 1, end = std::min(last * kLanes, channels_);
-      for (int64_t tap = 0; tap < conv_.taps(); ++tap) {
-        const int64_t offset = filter.filter_offset(tap);
-        for (int64_t turn = 0; turn < group_width_; ++turn) {
-          for (int64_t read = first * kLanes; read < end; ++read) {
-            const int64_t out = conv_.is_forward ? read ^ turn : read,
-                          in = (out ^ turn) & within_group;
-            move(read / kLanes * weights_per_vector_ + (tap * group_width_ + turn) * kLanes +
-                     read % kLanes,
-                 offset + out * strides[0] + in * strides[1]);
-          }
-        }
-      }
-      if (!are_finite(weights + first * weights_per_vector_, (last - first) * weights_per_vector_))
-        has_non_finite = true;
-    };
-    // The weights move one by one, which takes several times as long as a copy.
-    for_each_range(workers, ceil_div(channels_, kLanes), 4 * weights_per_vector_, move_vectors);
-    return !has_non_finite;
-  }
-
   void sweep(const ContractionOperands& operands, bool reads_padding, const float* weights,
              float* gradients, ThreadPool& workers) const;
 
   OrientedConvolution conv_;
   int64_t channels_, group_width_, weights_per_vector_;
-  int64_t period_;  // A pixel_group has every so many pixels.
-  std::array<int64_t, 4> gradient_strides_;
+  int64_t period_;                // A pixel_group has every so many pixels.
+  OrientedConvolution gradient_;  // It has the strides of the filter's gradient.
   std::vector<PixelGroup> pixel_groups_;
   Sizes pixel_edges_, first_blocks_;
 };

@@ -8,6 +8,10 @@
 namespace markstep::kernels {
 namespace {
 
+// Each block reads and writes the whole filter gradient. With four times as many weights, two
+// sweeps were about 15% quicker than one, even in an L2 of 2 MiB.
+constexpr int64_t kMostWeights = int64_t{64} << 10;
+// The rows of a block are the depth of that gradient's tiles, which needs this range to be quick.
 constexpr int64_t kLeastSweptRows = 48;
 constexpr int64_t kMostSweptRows = 192;
 
@@ -113,7 +117,7 @@ std::unique_ptr<Contraction> make_pointwise_grads(const ConvolutionSpec& spec) {
 // must be enough of those for all threads, and room for each thread's gradient.
 bool pointwise_grads_pay(const ConvolutionSpec& spec) {
   const Partitioner& partitioner = spec.partitioner;
-  return weights_of(spec) <= partitioner.l2_floats() / 2 &&
+  return weights_of(spec) <= std::min(partitioner.l2_floats() / 2, kMostWeights) &&
          pixels_of(spec) >= kLeastSweptRows * Partitioner::kTasksPerThread * partitioner.threads &&
          tasks_of(spec) >= partitioner.busy_threads(work_of(spec));
 }

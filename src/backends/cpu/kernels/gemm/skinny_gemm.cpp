@@ -2,6 +2,8 @@
 // so B is read once, in place and in the order of its memory.
 #include "backends/cpu/kernels/gemm/skinny_gemm.h"
 
+#include <bit>
+
 #include "backends/cpu/kernels/gemm/pack.h"
 #include "backends/cpu/kernels/gemm/partial_sums.h"
 
@@ -75,8 +77,9 @@ class SkinnyGemm final : public Contraction {
       return;
     }
     // The depth is split first, so that a task reads whole rows of B. Its sums stay in L1.
-    columns_ = even_edges(
-        spec.columns, ceil_div(spec.rows * spec.columns, partitioner.l1_floats() / 2), kLineFloats);
+    const auto most_sums =
+        static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(partitioner.l1_floats() / 2)));
+    columns_ = even_edges(spec.columns, ceil_div(spec.rows * spec.columns, most_sums), kLineFloats);
     const int64_t column_blocks = std::ssize(columns_) - 1;
     Quickest<int64_t> parts(partitioner, work);
     partitioner.for_each_count(
