@@ -5,25 +5,28 @@
 
 import torch
 
-from markstep._torch import (
-    backward,
-    copying,
-    data_loader,
-    device_module,
-    distributed,
-    fake_tensors,
-    global_settings,
-    seeding,
-    serialization,
-    shared_memory,
-    storage_methods,
-    type_names,
-)
-from markstep._torch.optim import foreach, rollback, state_placement
-
 
 def install() -> None:
     """Makes the changes, once per process."""
+    # These start all of markstep, which the back end for the host's tensors in `dynamo` must not.
+    from markstep._torch import (
+        backward,
+        copying,
+        data_loader,
+        default_backend,
+        device_module,
+        distributed,
+        fake_tensors,
+        global_settings,
+        numpy_arrays,
+        seeding,
+        serialization,
+        shared_memory,
+        storage_methods,
+        type_names,
+    )
+    from markstep._torch.optim import foreach, rollback, state_placement
+
     if getattr(torch, "xla", None) is device_module:
         return
     torch._register_device_module("xla", device_module)
@@ -31,11 +34,13 @@ def install() -> None:
     copying.install()
     serialization.install()
     shared_memory.install()
+    numpy_arrays.install()
     global_settings.install()
     type_names.install()
     seeding.install()
     backward.install()
     fake_tensors.install()
+    default_backend.install()
     distributed.install()
     data_loader.install()
     foreach.install()

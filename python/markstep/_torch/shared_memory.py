@@ -1,7 +1,7 @@
 """Lets processes share the device's tensors, by `share_memory_` and `torch.multiprocessing`.
 
 A shared storage is backed by one of the host's in shared memory. As under DLPack, an op that reads
-it takes the host's bytes anew, and one that writes it waits for its result.
+it takes the host's writes first, and one that writes it waits for its result.
 """
 
 import weakref

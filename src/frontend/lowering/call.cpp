@@ -173,8 +173,8 @@ bool Call::describe(const c10::IValue& value, Tensor& tensor, bool may_be_empty)
   }
   tensor.trace_ = &trace_;
   tensor.impl_ = given.unsafeGetTensorImpl();
-  tensor.storage_ = storage_ref(given.storage());
   tensor.geometry_ = geometry_of(given);
+  tensor.storage_ = storage_ref(given.storage(), tensor.geometry_);
   return true;
 }
 

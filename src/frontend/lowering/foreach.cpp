@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "frontend/registration.h"
+#include "frontend/storage/storage.h"
 
 namespace markstep::frontend {
 namespace {
@@ -54,6 +55,11 @@ class ForeachKernel final : public c10::OperatorKernel {
   }
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
+    publish_after([&] { run(op, stack); });
+  }
+
+ private:
+  void run(const c10::OperatorHandle& op, Stack* stack) const {
     const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
     if (!are_plain_operands(arguments))
       return op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
@@ -71,7 +77,6 @@ class ForeachKernel final : public c10::OperatorKernel {
     torch::jit::drop(*stack, arguments.size());
   }
 
- private:
   c10::OperatorHandle plain_op_;
   Stack defaults_;
 };

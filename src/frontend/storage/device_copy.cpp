@@ -38,7 +38,7 @@ void fill_storage(const at::Tensor& to, const at::Tensor& from) {
   }
   auto buffer = std::make_shared<Buffer>(type, allocate(type.bytes()));
   tensor_on(borrowed_storage(buffer->memory.get(), type.bytes()), geometry).copy_(from);
-  device_of(to.storage()).assign(*storage_ref(to.storage()).contents, std::move(buffer));
+  assign_storage(to.storage(), std::move(buffer));
 }
 
 void copy_across(const at::Tensor& to, const at::Tensor& source) {

@@ -4,10 +4,10 @@
 
 #include <cstring>
 
+#include "frontend/storage/buffer_bytes.h"
+#include "frontend/storage/host_mirror.h"
 #include "ir/ops/views.h"
 #include "runtime/devices.h"
-#include "runtime/host.h"
-#include "support/fork.h"
 #include "support/metrics.h"
 
 namespace markstep::frontend {
@@ -17,37 +17,21 @@ namespace {
 struct Cell {
   Device& device;
   StorageState contents = {};
-  // If it is shared: the host's memory, and the buffer that was last known to equal it.
-  c10::Storage host = {};
-  BufferPtr published = {};
+  int64_t assignments = 0;                  // Of ready values.
+  std::unique_ptr<HostMirror> mirror = {};  // While it is shared. The device's lock guards it.
+  std::atomic<bool> is_shared = false;      // The same fact, for a look without the lock.
+
+  void set_mirror(std::unique_ptr<HostMirror> next) {
+    mirror = std::move(next);
+    is_shared = mirror != nullptr;
+  }
 };
 
-struct SharedStorages {
-  LeafMutex mutex;
-  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> list;
-  std::atomic<bool> is_empty = true;
-};
+// The shared storages that this thread has used since it last published, and so may have written.
+thread_local std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> used_shared_storages;
+thread_local bool defers_publishing = false;
 
-SharedStorages& shared_storages() {
-  static auto* const kShared = new SharedStorages;
-  return *kShared;
-}
-
-BufferPtr buffer_of(const Type& type, const void* bytes) {
-  auto buffer = std::make_shared<Buffer>(type, allocate(type.bytes()));
-  std::memcpy(buffer->memory.get(), bytes, type.bytes());
-  return buffer;
-}
-
-bool is_published(const Cell& cell) {
-  return cell.contents.pending == kNoValue && cell.contents.buffer == cell.published;
-}
-
-void take_host_writes(Cell& cell, const Type& type) {
-  cell.published = buffer_of(type, cell.host.data());
-  cell.published->is_aliased = true;  // `publish` compares the next value with it.
-  cell.device.assign(cell.contents, cell.published);
-}
+int64_t bytes_of(const c10::Storage& storage) { return static_cast<int64_t>(storage.nbytes()); }
 
 void delete_cell(void* pointer) {
   static Counter& destroyed = counter("DestroyXlaTensor");
@@ -80,74 +64,64 @@ Cell& cell_of(const c10::Storage& storage) {
   return *cell;
 }
 
-void publish(const c10::Storage& storage) {
-  Cell& cell = cell_of(storage);
-  bool is_current = false;
-  cell.device.inspect([&] { is_current = is_published(cell); });
-  if (is_current) return;
-  const c10::Storage written = fetch_storage(storage);
+// Gives the device what the host has written to the bytes that an op is about to use.
+void take_host_writes(const c10::Storage& storage, Cell& cell, ByteRange used) {
   cell.device.inspect([&] {
-    // Another process may have written other elements meanwhile, so only changed ones are copied.
-    const Type& type = cell.published->type;
-    const int64_t width = size_of(type.dtype);
-    const auto* now = static_cast<const std::byte*>(written.data());
-    auto* shared = static_cast<std::byte*>(cell.host.mutable_data());
-    for (int64_t at = 0, end = type.bytes(); at < end; at += width) {
-      if (std::memcmp(now + at, cell.published->memory.get() + at, width) != 0)
-        std::memcpy(shared + at, now + at, width);
+    if (!cell.mirror || cell.mirror->is_abandoned()) return cell.set_mirror(nullptr);
+    if (!cell.mirror->is_borrowed() && cell.mirror->is_current(cell.contents)) {
+      cell.mirror->take_host_writes(cell.contents, {0, bytes_of(storage)});
+      return cell.set_mirror(nullptr);
     }
-    take_host_writes(cell, cell.published->type);
+    cell.mirror->take_host_writes(cell.contents, used);
+    cell.mirror->note_use(used);
+    used_shared_storages.emplace_back(storage.getWeakStorageImpl());
   });
 }
 
-// Whether to fetch the views one by one. Doing so costs more for each byte, and for each call.
-bool are_small_parts(const Buffer& buffer, std::span<const Geometry> views) {
-  constexpr int64_t kMostConvertedWhole = int64_t{16} << 10, kMostDownloadedWhole = 1 << 20;
-  constexpr int64_t kLeastParts = 8;
-  const int64_t bytes = buffer.type.bytes();
-  if (buffer.memory ? buffer.type.layout.is_row_major() || bytes <= kMostConvertedWhole
-                    : !buffer.resident || bytes <= kMostDownloadedWhole) {
-    return false;
+StorageRef views_ref(const c10::Storage& storage, std::span<const Geometry> views) {
+  Cell& cell = cell_of(storage);
+  if (cell.is_shared) [[unlikely]] {
+    ByteRange used;
+    for (const Geometry& view : views) used = used.hull(ByteRange::of(view));
+    take_host_writes(storage, cell, used);
   }
-  int64_t seen = 0;
-  for (const Geometry& view : views) {
-    if (view.end_byte() > bytes) return false;
-    seen += view.numel() * size_of(view.dtype);
-  }
-  return seen <= bytes / kLeastParts;
+  return {&cell.contents, bytes_of(storage)};
 }
 
-// The buffer is in host memory, in a layout of the back end's.
-void convert_view(const Buffer& buffer, Geometry view, std::byte* to) {
-  const int64_t own = size_of(buffer.type.dtype), width = size_of(view.dtype);
-  if (own == width) return copy_view(buffer, view, to);
-  // With elements of two widths, both sides are seen as bytes.
-  Dims shape = buffer.type.shape, order = buffer.type.layout.order(shape.rank());
-  order.push_back(shape.rank());
-  shape.push_back(own);
-  for (int64_t& stride : view.strides) stride *= width;
-  view.sizes.push_back(width);
-  view.strides.push_back(1);
-  copy_view(Buffer({DType::kU8, shape, Layout::of(shape, order)}, buffer.memory),
-            {DType::kU8, view.sizes, view.strides, view.offset * width}, to);
+// Gives the host what the device has written, and starts to share `added` as well. It waits
+// without the lock, so it tries again if another thread has changed the storage meanwhile.
+void publish(const c10::Storage& storage, ByteRange added = {}) {
+  Cell& cell = cell_of(storage);
+  BufferPtr buffer;
+  c10::Storage fetched;
+  Geometry fetched_view;
+  for (bool is_done = false;;) {
+    cell.device.inspect([&] {
+      is_done = !cell.mirror || cell.mirror->settle(cell.contents, added);
+      if (is_done) return;
+      const Geometry needed = cell.mirror->needed_view(cell.contents, added);
+      is_done = fetched && cell.contents.pending == kNoValue && cell.contents.buffer == buffer &&
+                needed == fetched_view;
+      if (is_done) cell.mirror->take_device_writes(cell.contents, fetched, added);
+      fetched_view = needed;
+    });
+    if (is_done) return;
+    buffer = cell.device.fetch(cell.contents);
+    fetched = buffer_bytes(cell.device, buffer, bytes_of(storage), {&fetched_view, 1});
+  }
 }
 
-// The accelerator cuts the view out. Its start is an input, so a moving window compiles once.
-void download_view(Device& device, const Buffer& buffer, Geometry view, std::byte* to) {
-  view.is_conjugate = view.is_negated = false;
-  for (int64_t axis = 0; axis < view.sizes.rank(); ++axis) {
-    if (view.strides[axis] == 0) view.sizes[axis] = 1;
-  }
-  // A buffer of its own, since the original notes its value in the device's trace.
-  StorageState whole{std::make_shared<Buffer>(buffer.type)}, part;
-  whole.buffer->resident = buffer.resident;
-  Trace trace;
-  trace.write(part, read_view(trace, {&whole, buffer.type.bytes()}, view));
-  device.run_beside(trace);
-  const Memory dense = row_major_bytes(*part.buffer);
-  const PlainDispatch plain;
-  tensor_on(borrowed_storage(to, buffer.type.bytes()), view)
-      .copy_(borrowed_tensor(dense.get(), view.dtype, view.sizes, row_major_strides(view.sizes)));
+// The host's side of a range of the storage. It is not empty.
+c10::Storage lend(const c10::Storage& storage, DType dtype, ByteRange range) {
+  Cell& cell = cell_of(storage);
+  c10::Storage host;
+  cell.device.record([&](Trace& trace) {
+    if (!cell.mirror)
+      cell.set_mirror(std::make_unique<HostMirror>(trace, bytes_of(storage), dtype));
+    host = cell.mirror->lend(range);
+  });
+  publish(storage, range);
+  return host;
 }
 
 class DeviceAllocator final : public c10::Allocator {
@@ -184,6 +158,14 @@ void grow_storage(const c10::Storage& storage, int64_t bytes) {
   if (std::cmp_less_equal(bytes, storage.nbytes())) return;
   MS_REQUIRE(storage.resizable(), "Trying to resize storage that is not resizable");
   require_allocatable(bytes);
+  if (Cell& cell = cell_of(storage); cell.is_shared) {
+    // The host's side cannot grow, so it keeps the values that it has, as after a reallocation.
+    publish(storage);
+    cell.device.inspect([&] {
+      take_host_writes(storage, cell, {0, bytes_of(storage)});
+      cell.set_mirror(nullptr);
+    });
+  }
   c10::DataPtr& data = storage.mutable_data_ptr();
   data = c10::DataPtr(unique_address(bytes), data.release_context(), delete_cell, data.device());
   storage.set_nbytes(static_cast<size_t>(bytes));
@@ -198,88 +180,97 @@ Device& device_of(const c10::Storage& storage) { return cell_of(storage).device;
 
 StorageRef storage_ref(const c10::Storage& storage) {
   Cell& cell = cell_of(storage);
-  if (cell.host && is_published(cell)) take_host_writes(cell, cell.published->type);
-  return {&cell.contents, static_cast<int64_t>(storage.nbytes())};
+  if (cell.is_shared) [[unlikely]]
+    take_host_writes(storage, cell, {0, bytes_of(storage)});
+  return {&cell.contents, bytes_of(storage)};
+}
+
+StorageRef storage_ref(const c10::Storage& storage, const Geometry& view) {
+  return views_ref(storage, {&view, 1});
 }
 
 Value read_tensor(Trace& trace, const at::Tensor& tensor) {
   const Geometry geometry = geometry_of(tensor);
   if (tensor.numel() == 0)
     return broadcast(constant(trace.graph(), geometry.dtype, 0), geometry.sizes);
-  return read_view(trace, storage_ref(tensor.storage()), geometry);
+  return read_view(trace, storage_ref(tensor.storage(), geometry), geometry);
 }
 
 c10::Storage fetch_storage(const c10::Storage& storage) {
-  const auto bytes = static_cast<int64_t>(storage.nbytes());
-  const Geometry all{DType::kU8, {bytes}, {1}};
+  const Geometry all{DType::kU8, {bytes_of(storage)}, {1}};
   return fetch_storage(storage, {&all, 1});
 }
 
 c10::Storage fetch_storage(const c10::Storage& storage, std::span<const Geometry> views) {
   Device& device = device_of(storage);
-  StorageRef ref{};
-  device.inspect([&] { ref = storage_ref(storage); });
-  const auto [contents, bytes] = ref;
-  const BufferPtr buffer = device.fetch(*contents);
-  if (buffer && are_small_parts(*buffer, views)) {
-    // Pages that no view touches cost nothing.
-    Memory sparse = allocate(std::max(bytes, buffer->type.bytes()));
-    for (const Geometry& view : views) {
-      if (view.numel() == 0) continue;
-      if (buffer->memory) {
-        convert_view(*buffer, view, sparse.get());
-      } else {
-        download_view(device, *buffer, view, sparse.get());
-      }
-    }
-    return owning_storage(std::move(sparse), bytes);
-  }
-  const int64_t known = buffer ? buffer->type.bytes() : 0;
-  if (buffer && known >= bytes) {
-    // The result may be the buffer's own memory, so it keeps the buffer on loan.
-    const Memory memory = row_major_bytes(*buffer);
-    return owning_storage(memory == buffer->memory ? Memory(buffer, memory.get()) : memory, bytes);
-  }
-  Memory padded = allocate(bytes);
-  if (buffer) std::memcpy(padded.get(), row_major_bytes(*buffer).get(), known);
-  std::memset(padded.get() + known, 0, bytes - known);
-  return owning_storage(std::move(padded), bytes);
+  const auto [contents, bytes] = views_ref(storage, views);
+  return buffer_bytes(device, device.fetch(*contents), bytes, views);
+}
+
+void assign_storage(const c10::Storage& storage, BufferPtr buffer) {
+  Cell& cell = cell_of(storage);
+  cell.device.inspect([&] {
+    cell.device.assign(*storage_ref(storage).contents, std::move(buffer));
+    ++cell.assignments;
+  });
+}
+
+bool was_overwritten(const c10::Storage& storage) {
+  const Cell& cell = cell_of(storage);
+  bool is_new = false;
+  cell.device.inspect([&] {
+    const auto& [buffer, pending, slot] = cell.contents;
+    is_new = cell.assignments > 1 || pending != kNoValue || (buffer && buffer->job != 0);
+  });
+  return is_new;
 }
 
 void upload_storage(const c10::Storage& storage, const Type& type, const void* bytes) {
-  if (type.bytes() != 0)
-    device_of(storage).assign(cell_of(storage).contents, buffer_of(type, bytes));
+  if (type.bytes() == 0) return;
+  auto buffer = std::make_shared<Buffer>(type, allocate(type.bytes()));
+  std::memcpy(buffer->memory.get(), bytes, type.bytes());
+  assign_storage(storage, std::move(buffer));
+}
+
+at::Tensor alias_on_host(const at::Tensor& tensor) {
+  Geometry geometry = geometry_of(tensor);
+  const ByteRange range = ByteRange::of(geometry);
+  geometry.offset = 0;
+  return tensor_on(range.is_empty() ? owning_storage(allocate(0), 0)
+                                    : lend(tensor.storage(), geometry.dtype, range),
+                   geometry);
 }
 
 c10::Storage share_storage(const c10::Storage& storage, DType dtype, c10::Storage host) {
-  Cell& cell = cell_of(storage);
-  if (cell.host) return cell.host;
-  const auto bytes = static_cast<int64_t>(storage.nbytes());
+  const int64_t bytes = bytes_of(storage);
   if (bytes == 0) return owning_storage(allocate(0), 0);
-  if (!host) {
-    host = owning_storage(allocate(bytes), bytes);
-    std::memcpy(host.mutable_data(), fetch_storage(storage).data(), bytes);
+  Cell& cell = cell_of(storage);
+  if (host) {
+    cell.device.record([&](Trace& trace) {
+      cell.set_mirror(std::make_unique<HostMirror>(trace, bytes, dtype));
+      cell.mirror->adopt(cell.contents, host);
+    });
+  } else {
+    host = lend(storage, dtype, {0, bytes});
+    cell.device.inspect([&] { cell.mirror->pin(host); });
   }
-  if (bytes % size_of(dtype) != 0) dtype = DType::kU8;
-  cell.host = std::move(host);
-  take_host_writes(cell, {dtype, {bytes / size_of(dtype)}});
   storage.unsafeGetStorageImpl()->set_resizable(false);
-  const std::lock_guard lock(shared_storages().mutex);
-  shared_storages().list.emplace_back(storage.getWeakStorageImpl());
-  shared_storages().is_empty = false;
-  return cell.host;
+  return host;
+}
+
+bool is_shared_with_host(const c10::Storage& storage) {
+  const Cell& cell = cell_of(storage);
+  bool is_borrowed = false;
+  cell.device.inspect([&] { is_borrowed = cell.mirror && cell.mirror->is_borrowed(); });
+  return is_borrowed;
 }
 
 void publish_shared_storages() {
-  SharedStorages& shared = shared_storages();
-  if (shared.is_empty) return;
-  std::unique_lock lock(shared.mutex);
-  std::erase_if(shared.list, [](const auto& weak) { return weak.expired(); });
-  shared.is_empty = shared.list.empty();
-  const auto list = shared.list;
-  lock.unlock();
+  if (used_shared_storages.empty() || defers_publishing) return;
   std::exception_ptr failure;
-  for (const auto& weak : list) {
+  // A failure calls into Python, whose ops use the list too.
+  const auto used = std::exchange(used_shared_storages, {});
+  for (const auto& weak : used) {
     const c10::Storage storage(weak.lock());
     if (!storage) continue;
     try {
@@ -288,9 +279,35 @@ void publish_shared_storages() {
       // The wait raises a failure of any other work too, and only once.
       failure = std::current_exception();
       publish(storage);
+    } catch (...) {
+      // Ctrl-C has ended the wait, so the next op takes it up again.
+      std::ranges::copy(used, std::back_inserter(used_shared_storages));
+      throw;
     }
   }
   if (failure) std::rethrow_exception(failure);
+}
+
+void publish_after(c10::function_ref<void()> ops) {
+  const bool was_deferring = std::exchange(defers_publishing, true);
+  std::exception_ptr error;
+  try {
+    ops();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  defers_publishing = was_deferring;
+  // One program computes them all, where a read of each would make one each.
+  for (const auto& weak : std::vector(used_shared_storages)) {
+    const c10::Storage storage(weak.lock());
+    if (was_deferring || !storage) continue;
+    Cell& cell = cell_of(storage);
+    bool is_pending = false;
+    cell.device.inspect([&] { is_pending = cell.contents.pending != kNoValue; });
+    if (is_pending) cell.device.submit();
+  }
+  publish_shared_storages();
+  if (error) std::rethrow_exception(error);
 }
 
 }  // namespace markstep::frontend

@@ -2,6 +2,8 @@
 // belongs to its storage, so aliases always agree and a view costs nothing.
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include "frontend/storage/storage_view.h"
 #include "runtime/device.h"
 #include "runtime/host_tensor.h"
@@ -19,6 +21,8 @@ void grow_storage(const c10::Storage& storage, int64_t bytes);
 void require_on_device(const at::Tensor& tensor);
 Device& device_of(const c10::Storage& storage);
 StorageRef storage_ref(const c10::Storage& storage);
+// The same, for an op that reads and writes only through `view`.
+StorageRef storage_ref(const c10::Storage& storage, const Geometry& view);
 // As `read_view`, but the tensor may be empty.
 Value read_tensor(Trace& trace, const at::Tensor& tensor);
 
@@ -26,14 +30,25 @@ Value read_tensor(Trace& trace, const at::Tensor& tensor);
 c10::Storage fetch_storage(const c10::Storage& storage);
 // The same, but only the bytes that these views see need be set, so the cost follows their size.
 c10::Storage fetch_storage(const c10::Storage& storage, std::span<const Geometry> views);
+// Gives the storage a ready value.
+void assign_storage(const c10::Storage& storage, BufferPtr buffer);
 // Gives the storage a copy of the host's bytes, as a value of this type.
 void upload_storage(const c10::Storage& storage, const Type& type, const void* bytes);
+// Whether anything has written the storage since it got its first ready value.
+bool was_overwritten(const c10::Storage& storage);
 
-// Sharing with the host, for DLPack. The host may write at any time, so each op reads such a
-// storage anew, and an op that writes it waits for its result. Gives the host's side: `host`, or
-// else a copy.
+// A CPU tensor that shares the tensor's memory both ways, for as long as anything holds its own.
+// An op that reads a shared storage first takes the host's writes, and one that writes it waits for
+// its result.
+at::Tensor alias_on_host(const at::Tensor& tensor);
+// Shares a whole storage for good, with holders that cannot be counted, such as other processes.
+// Gives the host's side, which is `host` if that is given.
 c10::Storage share_storage(const c10::Storage& storage, DType dtype, c10::Storage host = {});
+// Whether the host still has a side of the storage.
+bool is_shared_with_host(const c10::Storage& storage);
 // Ends every op that may have written.
 void publish_shared_storages();
+// Runs several ops, and waits only once for what they write to shared storages.
+void publish_after(c10::function_ref<void()> ops);
 
 }  // namespace markstep::frontend

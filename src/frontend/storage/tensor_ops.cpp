@@ -129,6 +129,7 @@ void retype_uploaded_bytes(const Tensor& tensor) {
         geometry.covers(bytes) ? geometry.storage_type() : Type{geometry.dtype, {bytes / element}};
     trace.assign(*contents, std::make_shared<Buffer>(type, old->memory));
   });
+  publish_shared_storages();
 }
 
 Tensor& set_storage_(Tensor& self, c10::Storage storage, int64_t offset, IntArrayRef sizes,

@@ -20,7 +20,6 @@ from markstep._runtime.storages import flat_tensor, has_own_storage, is_on_devic
 
 # These read memory without an op that we could intercept.
 _RAW_READERS = (Tensor.tolist, Tensor.untyped_storage, Tensor.__repr__, Tensor.__format__)
-_ARRAY_MAKERS = (Tensor.numpy, Tensor.__array__)
 _grad: Any = Tensor.grad
 _data: Any = Tensor.data
 _GRADIENT_WRITERS = (_grad.__set__, Tensor.backward, torch.autograd.backward)
@@ -175,9 +174,11 @@ class _RawReads(TorchFunctionMode):
                 return torch._tensor_str._str_intern(*args, **kwargs)  # type: ignore[no-untyped-call, unused-ignore]
         if func in _RAW_READERS:
             return func(self._snapshot.frozen(args[0]), *args[1:], **kwargs)
-        if func in _ARRAY_MAKERS and (frozen := self._snapshot.frozen(args[0])) is not args[0]:
+        makes_array = func in (Tensor.numpy, Tensor.__array__)
+        if makes_array and (frozen := self._snapshot.frozen(args[0])) is not args[0]:
             array = func(frozen, *args[1:], **kwargs)
-            array.flags.writeable = not frozen.is_cpu  # A write would not reach the tensor.
+            # A write would not reach the tensor, which only a forced copy never promised.
+            array.flags.writeable = frozen.is_xla and kwargs.get("force", False)
             return array
         result = func(*args, **kwargs)
         if func is Tensor.__deepcopy__ and self._snapshot.on_old_storage(args[0]) is not args[0]:
