@@ -3,6 +3,8 @@
 #include <cstring>
 
 #include "runtime/aten_call.h"
+#include "runtime/host.h"
+#include "support/helper_threads.h"
 
 namespace markstep {
 namespace {
@@ -16,7 +18,7 @@ void deliver(const at::Tensor& found, const Geometry& expected, std::byte* to) {
   const Geometry target = compacted(expected);
   const int64_t bytes = target.end_byte();
   if (geometry_of(found) == target) {
-    if (found.const_data_ptr() != to) std::memcpy(to, found.const_data_ptr(), bytes);
+    if (found.const_data_ptr() != to) copy_bytes(to, found.const_data_ptr(), bytes, host_threads());
     return;
   }
   copy_elements(found, borrowed_storage(to, bytes), target);
@@ -88,7 +90,7 @@ void AtenNode::run(size_t input_count, std::byte* const* addresses) const {
     }
     std::byte* data = *next_input++;
     if (operand.is_written) {
-      if (*next_written != data) std::memcpy(*next_written, data, bytes);
+      if (*next_written != data) copy_bytes(*next_written, data, bytes, host_threads());
       data = *next_written++;
     }
     tensors.push_back(operand.on(borrowed_storage(data, bytes)));

@@ -4,6 +4,7 @@
 
 #include "frontend/storage/storage_view.h"
 #include "runtime/host.h"
+#include "support/helper_threads.h"
 
 namespace markstep::frontend {
 namespace {
@@ -87,7 +88,7 @@ c10::Storage buffer_bytes(Device& device, const BufferPtr& buffer, int64_t bytes
 
 void copy_buffer_bytes(const Buffer* buffer, int64_t bytes, std::byte* to) {
   const int64_t known = buffer != nullptr ? std::min(buffer->type.bytes(), bytes) : 0;
-  if (known != 0) std::memcpy(to, row_major_bytes(*buffer).get(), known);
+  if (known != 0) copy_bytes(to, row_major_bytes(*buffer).get(), known, host_threads());
   std::memset(to + known, 0, bytes - known);
 }
 

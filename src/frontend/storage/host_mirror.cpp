@@ -7,7 +7,9 @@
 #include "frontend/storage/buffer_bytes.h"
 #include "frontend/storage/storage_view.h"
 #include "ir/ops/elementwise.h"
+#include "runtime/host.h"
 #include "support/arithmetic.h"
+#include "support/helper_threads.h"
 #include "support/metrics.h"
 
 namespace markstep::frontend {
@@ -19,7 +21,8 @@ void count_mirrored(ByteRange range) {
 }
 
 void copy_range(ByteRange range, const std::byte* from, std::byte* to) {
-  if (!range.is_empty()) std::memcpy(to + range.first, from + range.first, range.size());
+  if (!range.is_empty())
+    copy_bytes(to + range.first, from + range.first, range.size(), host_threads());
 }
 
 // Another process may be writing other elements, so only those that have changed are stored.

@@ -2,12 +2,12 @@
 
 #include <ATen/EmptyTensor.h>
 
-#include <cstring>
-
 #include "frontend/storage/buffer_bytes.h"
 #include "frontend/storage/host_mirror.h"
 #include "ir/ops/views.h"
 #include "runtime/devices.h"
+#include "runtime/host.h"
+#include "support/helper_threads.h"
 #include "support/metrics.h"
 
 namespace markstep::frontend {
@@ -228,7 +228,7 @@ bool was_overwritten(const c10::Storage& storage) {
 void upload_storage(const c10::Storage& storage, const Type& type, const void* bytes) {
   if (type.bytes() == 0) return;
   auto buffer = std::make_shared<Buffer>(type, allocate(type.bytes()));
-  std::memcpy(buffer->memory.get(), bytes, type.bytes());
+  copy_bytes(buffer->memory.get(), bytes, type.bytes(), host_threads());
   assign_storage(storage, std::move(buffer));
 }
 
