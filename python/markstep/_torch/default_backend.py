@@ -19,6 +19,7 @@ def install() -> None:
 def _compile(original: Callable[..., Any], self: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
     from markstep._torch.dynamo import nodes
 
-    if any(tensor.is_xla for tensor in nodes.tensors_of(list(nodes.all_nodes(graph)))):
+    tensors = nodes.tensors_of(list(nodes.all_nodes(graph)))
+    if any(tensor.device.type == "xla" for tensor in tensors):
         return graph.forward
     return original(self, graph, *args, **kwargs)

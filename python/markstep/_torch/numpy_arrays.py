@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import has_torch_function_unary
 
 from markstep._runtime.host_memory import alias_on_host
-from markstep._runtime.storages import has_own_storage
+from markstep._runtime.storages import has_device_storage
 from markstep._torch.patching import wrap
 
 
@@ -26,7 +26,7 @@ def _is_ours(tensor: Any) -> bool:
     # PyTorch's method hands a subclass or a mode its turn, which then comes back here.
     if not isinstance(tensor, Tensor) or has_torch_function_unary(tensor):
         return False
-    return tensor.is_xla and has_own_storage(tensor)
+    return not tensor.is_cpu and has_device_storage(tensor)
 
 
 def _call_on_host(original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:

@@ -97,4 +97,4 @@ def _aten_overloads(node: fx.Node) -> list[Any]:
     packet = getattr(torch.ops.aten, name_of(node), None) if is_call(node) else None
     if not isinstance(packet, torch._ops.OpOverloadPacket):
         return []
-    return [getattr(packet, overload) for overload in packet.overloads()]
+    return [getattr(packet, overload) for overload in packet.overloads()]  # type: ignore[no-untyped-call, unused-ignore]
