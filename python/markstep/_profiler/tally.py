@@ -1,23 +1,13 @@
 """Sums up the events of a whole run as they come, so that a long run needs little memory."""
 
+import bisect
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
 from typing import Any
 
 from markstep._profiler.events import KERNEL_KINDS, Event, into_tracks
+from markstep._profiler.steps import THREAD_KINDS, ThreadTime
 from markstep._runtime.metrics import READ_OP
 
-# The categories of a thread's time. A split is a list with the nanoseconds of each.
-_RECORDING, _COMPILING, _RUNNING, _DATA, _OTHER = range(5)
-_PART_OF = {
-    "record": _RECORDING,
-    "compile": _COMPILING,
-    "sync": _RUNNING,
-    "wait": _RUNNING,
-    "read": _RUNNING,
-    "eager fallback": _RUNNING,
-    "loader wait": _DATA,
-}
 _TABLE_OF = {
     "read": "reads",
     "loader wait": "loaders",
@@ -28,56 +18,24 @@ _TABLE_OF = {
 TIMELINE_EVENTS = 20_000
 
 
-@dataclass
-class _Thread:
-    """Splits one thread's time, step by step."""
-
-    step_start: int
-    split: list[int] = field(default_factory=lambda: [0] * 5)
-    # Each step's start, then its split.
-    steps: list[tuple[int, ...]] = field(default_factory=list)
-    # The start of each recent event, and the time that it counted.
-    _counted: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=1 << 14))
-    _recorded_until: int = 0
-
-    def add(self, event: Event) -> None:
-        """Adds the event's time, less that of the events inside it, to its category.
-
-        Events arrive in the order of their ends, so the inner ones have been counted already.
-        """
-        if not self.steps:
-            self.step_start = min(self.step_start, event.start)
-        # Recording ends inside the sync or read that submits it.
-        start, inside = max(event.start, self.step_start, self._recorded_until), 0
-        while self._counted and self._counted[-1][0] >= start:
-            inside += self._counted.pop()[1]
-        self.split[_PART_OF[event.kind]] += max(0, event.end - start - inside)
-        self._counted.append((start, max(inside, event.end - start)))
-        if event.kind == "record":
-            self._recorded_until = event.end
-        # A loader and its loop may both end each step.
-        elif event.kind == "sync" and self._recorded_until > self.step_start:
-            self.steps.append((self.step_start, *self.split_until(event.end)))
-            self.step_start, self.split = event.end, [0] * 5
-
-    def split_until(self, end: int) -> list[int]:
-        return [*self.split[:_OTHER], max(0, end - self.step_start - sum(self.split))]
-
-
 class Tally:
     def __init__(self) -> None:
-        self._threads: dict[int, _Thread] = {}
+        self._threads: dict[int, ThreadTime] = {}
         self._thread_names: dict[int, str] = {}
         self._latest: deque[Event] = deque(maxlen=TIMELINE_EVENTS)
-        self._compiles: list[dict[str, Any]] = []
+        self._compiles: list[Event] = []
+        # Why an op fell back, the first time at each line.
+        self._reasons: dict[tuple[str, str], str] = {}
+        self._has_trained = False
         # For each table and row, the calls, nanoseconds, operations and bytes.
         self._sums: dict[tuple[str, ...], list[float]] = defaultdict(lambda: [0, 0, 0, 0])
         self._peak_memory = self._dropped = self._end = 0
 
     @property
     def is_empty(self) -> bool:
-        """Whether the devices have done nothing, as in a loader's worker process."""
-        return not any(table in ("kernels", "aten") for table, *_ in self._sums)
+        """Whether the process has neither trained nor used a device, as a loader's worker."""
+        has_run = any(table in ("kernels", "aten") for table, *_ in self._sums)
+        return not (has_run or self._has_trained)
 
     def take(self, events: list[Event], thread_names: dict[int, str], dropped: int) -> None:
         self._thread_names |= thread_names
@@ -88,8 +46,10 @@ class Tally:
             if kind in KERNEL_KINDS:
                 self._count(("kernels", event.name, event.scope, event.source), event)
                 self._peak_memory = max(self._peak_memory, event.memory)
-            elif kind in _PART_OF:
+            elif kind in THREAD_KINDS:
                 self._add_to_thread(event)
+            elif kind == "fallback":
+                self._reasons.setdefault((event.op or event.name, event.source), event.detail)
             if kind in _TABLE_OF and event.name != READ_OP:
                 name = "item" if event.op == READ_OP else event.op or event.name
                 self._count((_TABLE_OF[kind], name, kind, event.source), event)
@@ -98,18 +58,29 @@ class Tally:
         """All that `markstep profile` shows, as plain data. Times are in nanoseconds."""
         # The training thread is the one that ended most steps.
         main = max(
-            self._threads.values(),
-            key=lambda thread: (len(thread.steps), thread.split[_RECORDING]),
-            default=_Thread(self._end),
+            (thread.steps(self._end) for thread in self._threads.values() or [ThreadTime(0)]),
+            key=lambda steps: (len(steps.rows), steps.rest[0]),
         )
-        origin = main.steps[0][0] if main.steps else main.step_start
+        starts = [*(start for start, *_ in main.rows), main.rest_start]
+        origin = starts[0]
         tables = defaultdict(list)
         for (table, *key), sums in sorted(self._sums.items(), key=lambda item: -item[1][1]):
             tables[table].append([*key, *sums])
+        for row in tables["aten"]:
+            row.append(self._reasons.get((row[0], row[2]), ""))
         return {
-            "steps": [[start - origin, *split] for start, *split in main.steps],
-            "after_steps": main.split_until(self._end),
-            "compiles": self._compiles,
+            "steps": [[start - origin, *split] for start, *split in main.rows],
+            "after_steps": main.rest,
+            "compiles": [
+                {
+                    "step": max(1, bisect.bisect(starts, each.start)),
+                    "what": each.name.removeprefix("compile (").removesuffix(")"),
+                    "detail": each.detail,
+                    "source": each.source,
+                    "duration": each.duration,
+                }
+                for each in self._compiles
+            ],
             "tables": tables,
             "peak_memory": self._peak_memory,
             "dropped": self._dropped,
@@ -125,20 +96,12 @@ class Tally:
 
     def _add_to_thread(self, event: Event) -> None:
         if event.thread not in self._threads:
-            self._threads[event.thread] = _Thread(event.start)
-        thread = self._threads[event.thread]
-        thread.add(event)
+            self._threads[event.thread] = ThreadTime(event.start)
+        self._threads[event.thread].add(event)
         self._end = max(self._end, event.end)
+        self._has_trained |= event.kind in ("update", "backward")
         if event.kind == "compile":
-            self._compiles.append(
-                {
-                    "step": len(thread.steps) + 1,
-                    "what": event.name.removeprefix("compile (").removesuffix(")"),
-                    "detail": event.detail,
-                    "source": event.source,
-                    "duration": event.duration,
-                }
-            )
+            self._compiles.append(event)
 
     def _timeline(self, origin: int) -> dict[str, Any]:
         """Returns the latest events by track, for the page's timeline.

@@ -1,6 +1,6 @@
 """The side of `markstep profile` that runs in the script's process, and in those that it starts.
 
-Each process that used a device leaves a report in the command's folder when it exits.
+Each process that trained or used a device leaves a report in the command's folder when it exits.
 """
 
 import atexit
@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from markstep._distributed import replicas
 from markstep._profiler import event_log
@@ -26,16 +27,22 @@ class WholeRun:
         self._folder = Path(folder)
         self._next_tally = 0.0
         self._begin()
+        # A script that never syncs must not fill the log.
+        register_optimizer_step_post_hook(self._after_update)
         atexit.register(self._finish)
         multiprocessing.util.register_after_fork(self, WholeRun._begin_in_child)
 
-    def after_step(self, _device_index: int) -> None:
+    def after_step(self, _device_index: int = 0) -> None:
         if self._process_id != os.getpid():
             return
         self._replica = (replicas.ordinal(), replicas.world_size())
         if time.monotonic() >= self._next_tally:
             event_log.flush()
             self._next_tally = time.monotonic() + _SECONDS_BETWEEN_TALLIES
+
+    def _after_update(self, *_: object) -> None:
+        if not torch.compiler.is_compiling():
+            self.after_step()
 
     def _begin(self) -> None:
         self._process_id: int | None = os.getpid()

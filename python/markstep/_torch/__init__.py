@@ -22,6 +22,7 @@ def install() -> None:
         seeding,
         serialization,
         shared_memory,
+        step_marks,
         storage_methods,
         type_names,
     )
@@ -43,6 +44,7 @@ def install() -> None:
     default_backend.install()
     distributed.install()
     data_loader.install()
+    step_marks.install()
     foreach.install()
     state_placement.install()
     rollback.install()

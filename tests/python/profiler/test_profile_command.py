@@ -73,7 +73,11 @@ def test_the_scripts_arguments_are_in_neither_the_page_nor_the_summary(run, fold
         ("Reads that stalled", "read", "item"),
         ("Waits for data", "slow loader", "device loader"),
         ("Waits for data", "plain loader", "DataLoader"),
-        ("Ops on PyTorch's own kernels", "aten", r"aten::\w*cummax\w* +as a node"),
+        (
+            "Ops on PyTorch's own kernels",
+            "aten",
+            r"aten::\w*cummax\w* +as a node +it has no lowering",
+        ),
     ],
 )
 def test_the_summary_has_each_mistake_at_its_line(run, title, mark, words):
@@ -89,6 +93,16 @@ def test_the_first_replica_is_shown_with_its_collectives(tmp_path, monkeypatch, 
     assert re.search(r"\n3 steps; .*; replica 0 of 2\n", out)
     assert re.search(rf" 3  {line_of(script.name, 'collective')}  all_reduce\(sum\)", out)
     assert (tmp_path / "page.html").exists()
+
+
+def test_a_plain_script_runs_as_under_markstep_run(tmp_path, monkeypatch, capfd):
+    script = TRAINER.with_name("plain_trainer.py")
+    monkeypatch.chdir(script.parent)
+    assert main(["profile", "--out", str(tmp_path / "page.html"), script.name]) == 0
+    out, errors = capfd.readouterr()
+    assert "Sequential ran on the device" in errors
+    assert "\n3 steps; " in out
+    assert re.search(rf" 6  {line_of(script.name, 'aten')} +aten::\w*cummax", out)
 
 
 def test_the_nan_switch_stops_the_script_at_its_line(folder):

@@ -12,6 +12,7 @@ from typing import Any
 
 from markstep._cli.profile import summary
 from markstep._cli.profile.findings import Findings
+from markstep._run import launch
 from markstep._support import environment
 from markstep._support.errors import CommandError
 
@@ -30,7 +31,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "words",
         nargs=argparse.PARSER,
         metavar="SCRIPT",
-        help="a Python script that imports torch_xla, and its arguments",
+        help="a PyTorch or PyTorch/XLA script, and its arguments",
     )
 
 
@@ -69,8 +70,8 @@ def _require_writable(out: Path, script: Path) -> None:
 
 
 def _run_script(words: list[str], folder: str) -> int:
-    """Runs the script in a process of its own, as `python` would, and returns its exit status."""
-    variables = environment.for_child(environment.PROFILE_FOLDER, folder)
+    """Runs the script in a process of its own, as `markstep run` would, and returns its status."""
+    variables = launch.variables() | {environment.PROFILE_FOLDER.name: folder}
     with subprocess.Popen([sys.executable, "--", *words], env=variables) as process:
         # A terminal sends Ctrl-C to the script too, which then ends and leaves its report.
         old_handlers = {

@@ -40,9 +40,10 @@ class Findings:
     def facts(self) -> list[str]:
         flops, streamed = self.report["peaks"]
         ordinal, replica_count = self.report["replica"]
+        compiles = self.report["compiles"]
         facts = [
-            f"{len(self.step_splits)} steps",
-            f"{len(self.report['compiles'])} compiles",
+            _counted(len(self.step_splits), "step"),
+            _counted(len(compiles), "compile") if compiles else "nothing ran on the device",
             f"peak memory {self.report['peak_memory'] / 2**20:.1f} MiB",
             f"{self.report['threads']} threads of {self.report['instruction_set']} reach "
             f"{flops / 1e9:.0f} GFLOP/s and {streamed / 1e9:.1f} GB/s",
@@ -97,7 +98,7 @@ class Findings:
         rows: list[tuple[str, ...]] = [
             (
                 format_time(each["duration"]),
-                str(each["step"]),
+                str(each["step"]) if each["step"] <= len(self.step_splits) else "after",
                 short_source(each["source"]),
                 each["what"],
                 each["detail"],
@@ -105,7 +106,10 @@ class Findings:
             for each in self.report["compiles"]
             if each["what"] != "first"
         ]
-        remark = "Each against the nearest cached graph. A few in the first three steps are normal."
+        remark = (
+            "Code that had been compiled before, against its nearest cached graph. "
+            "A few in the first three steps are normal."
+        )
         columns = ("Time", "Step", "Line", "Differs in", "How")
         return Table("recompiles", "Recompiles", remark, columns, 2, rows)
 
@@ -119,11 +123,11 @@ class Findings:
     def _aten_ops(self) -> Table:
         ways = {"aten": "as a node", "eager fallback": "eagerly"}
         rows: list[tuple[str, ...]] = [
-            (format_time(time), str(calls), short_source(source), name, ways[kind])
-            for name, kind, source, calls, time, *_ in self._rows("aten")
+            (format_time(time), str(calls), short_source(source), name, ways[kind], reason)
+            for name, kind, source, calls, time, *_, reason in self._rows("aten")
         ]
         remark = "They fuse with nothing. One that runs eagerly also waits for its inputs."
-        columns = ("Time", "Calls", "Line", "Op", "Ran")
+        columns = ("Time", "Calls", "Line", "Op", "Ran", "Because")
         return Table("aten", "Ops on PyTorch's own kernels", remark, columns, 2, rows)
 
     def _kernels(self) -> Table:
@@ -148,6 +152,10 @@ class Findings:
         numbers = ("Time", "Share", "Calls", "GFLOP/s", "of peak", "GB/s", "of peak")
         columns = (*numbers, "Line", "Scope", "Kernel")
         return Table("kernels", "Kernels", remark, columns, len(numbers), rows)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _rate(rate: float, peak: float) -> tuple[str, str]:

@@ -1,0 +1,22 @@
+"""Trains for three steps, with no device named. The tests run it under `markstep profile`."""
+
+import torch
+from torch import nn
+
+
+class Optimizer(torch.optim.SGD):
+    def step(self):
+        super().step()
+
+
+model = nn.Sequential(nn.Linear(600, 600), nn.ReLU(), nn.Linear(600, 4))
+torch.optim.SGD(model.parameters())  # From now on, its `step` runs the hooks too.
+optimizer = Optimizer(model.parameters())
+for _ in range(3):
+    for _ in range(2):
+        loss = model(torch.randn(64, 600)).cummax(0).values.mean()  # aten
+        loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    with torch.no_grad():
+        print(model(torch.randn(64, 600)).std().item())
