@@ -24,7 +24,15 @@ CACHE = HERE.parents[1] / "build" / "plain_runs"
 ARGUMENTS = {"vision_digits_cnn": ["--epochs", "2", "--save-model"]}
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 LAUNCHERS = {"distributed_data_parallel": [*TORCHRUN, "--nproc-per-node=2"]}
-LIBRARIES = ["torch", "torchvision", "numpy", "scikit-learn", "transformers", "lightning"]
+LIBRARIES = [
+    "torch",
+    "torchvision",
+    "numpy",
+    "scikit-learn",
+    "transformers",
+    "accelerate",
+    "lightning",
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,11 +61,15 @@ def _last_number(pattern, text):
 
 def run(script, with_markstep, seed=0):
     variables = {"SEED": str(seed), "MPLBACKEND": "Agg", "HF_HUB_OFFLINE": "1"}
+    variables["CUDA_VISIBLE_DEVICES"] = ""
+    if not with_markstep:
+        # Trainer and Accelerate would otherwise find `torch_xla`, and train on our device.
+        variables["USE_TORCH_XLA"] = "0"
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
             [sys.executable, *_command(script, with_markstep)],
             cwd=folder,
-            env=os.environ | variables | {"CUDA_VISIBLE_DEVICES": ""},
+            env=os.environ | variables,
             capture_output=True,
             text=True,
             timeout=900,

@@ -3,7 +3,7 @@
 The metric may differ from the plain run of the same seed by at most the spread between seeds: the
 greatest of the plain script's metrics over 20 seeds, less the least. If the metric is normally
 distributed, and a run is as different as one with another seed, one in a hundred misses that.
-The spread only grows with more seeds, so we stop as soon as it is wide enough, mostly after two.
+The spread only grows with more seeds, so we stop once it is wide enough, on average after four.
 """
 
 import re
