@@ -21,7 +21,7 @@ HERE = Path(__file__).resolve().parent
 SCRIPTS = sorted((HERE / "corpus").glob("*.py"))
 CACHE = HERE.parents[1] / "build" / "plain_runs"
 
-ARGUMENTS = {"vision_digits_cnn": ["--epochs", "2", "--save-model"]}
+ARGUMENTS = {"vision_digits_cnn": ["--epochs", "3", "--save-model"]}
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 LAUNCHERS = {"distributed_data_parallel": [*TORCHRUN, "--nproc-per-node=2"]}
 LIBRARIES = [
