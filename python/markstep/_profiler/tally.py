@@ -63,7 +63,7 @@ class Tally:
         )
         starts = [*(start for start, *_ in main.rows), main.rest_start]
         origin = starts[0]
-        tables = defaultdict(list)
+        tables: dict[str, list[list[Any]]] = defaultdict(list)
         for (table, *key), sums in sorted(self._sums.items(), key=lambda item: -item[1][1]):
             tables[table].append([*key, *sums])
         for row in tables["aten"]:
