@@ -105,13 +105,14 @@ def test_data_parallel_agrees_with_reducing_by_hand(tmp_path, command):
     words = [tmp_path / "store" if each == "STORE" else each for each in command]
     done = run_python(*words, cwd=tmp_path, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
     assert [line for line in done.stderr.splitlines() if line.startswith("markstep")] == [
-        "markstep: DistributedDataParallel, Net ran on the device (6 training steps)."
+        "markstep: DistributedDataParallel, Net ran on the device (8 backward passes)."
     ]
 
 
 def test_a_notebook_gets_the_summary_after_the_cell_that_changed_it():
     lines = run_python("-c", NOTEBOOK).stderr.splitlines()
-    assert lines[:3] == ["markstep: Linear ran on the device.", "end of cell", "end of cell"]
+    said = "markstep: Linear ran on the device (1 backward pass)."
+    assert lines[:3] == [said, "end of cell", "end of cell"]
 
 
 def test_a_script_for_pytorch_xla_is_left_alone(tmp_path):

@@ -161,6 +161,10 @@ def _get_device(method: Callable[..., Any], tensor: Tensor) -> Any:
     return -1 if _is_on_device(tensor) else method()
 
 
+def _is_shared(method: Callable[..., Any], tensor: Tensor) -> Any:
+    return False if _is_on_device(tensor) else method()
+
+
 def _data_ptr(method: Callable[..., Any], tensor: Tensor) -> Any:
     """Gives memory that can be read and written, for as long as the tensor lives."""
     if not has_device_storage(tensor):
@@ -189,6 +193,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "type_as": _type_as,
     "type": _type,
     "get_device": _get_device,
+    "is_shared": _is_shared,
     "data_ptr": _data_ptr,
     "numpy": _numpy,
     "share_memory_": _share_memory,

@@ -18,6 +18,7 @@ from torch.utils.data import dataloader
 import _markstep_frameworks
 from markstep._run.imports import when_imported
 from markstep._run.placement import Placement
+from markstep._run.work import size_in
 from markstep._run.wrapping import hide_wrappers, transparent, wrap
 from markstep._support import environment
 
@@ -76,7 +77,7 @@ def _watch_module_calls() -> None:
             if thread in busy_threads or placement.has_stepped_aside:
                 output = original(module, *args, **kwargs)
                 if meters and thread in meters:
-                    meters[thread].add_layer(module, output)
+                    meters[thread].add_layer(module, size_in(output))
                 return output
             try:
                 busy_threads[thread] = True

@@ -1,16 +1,18 @@
-"""Keeps data sets, loader workers and other processes on the host, once a model has moved."""
+"""Keeps data sets, workers, other processes and sparse tables on the host, once a model moves."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.multiprocessing import reductions
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 from torch.utils.data._utils import collate
 
-from markstep._run import moving
+from markstep._run import moving, stand_ins
 from markstep._run.wrapping import transparent, wrap
 
 _SEARCH_DEPTH = 5
@@ -24,6 +26,9 @@ def install() -> None:
     collate.default_collate_fn_map[Tensor] = functools.partial(_collate, stack)
     for kind in (Tensor, nn.Parameter):
         ForkingPickler.register(kind, _send)
+    for name in ("embedding", "embedding_bag"):
+        _input, _weight, *options = inspect.signature(getattr(F, name)).parameters
+        wrap(F, name, functools.partial(_look_up_rows, options.index("sparse")))
 
 
 @transparent
@@ -61,3 +66,20 @@ def _send(tensor: Tensor) -> Any:
     if tensor.is_xla:
         moving.bring_home([tensor])
     return reductions.reduce_tensor(tensor)  # type: ignore[no-untyped-call, unused-ignore]
+
+
+@transparent
+def _look_up_rows(
+    position: int,
+    original: Callable[..., Any],
+    /,
+    input: Tensor,
+    weight: Tensor,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """A table with a sparse gradient must be on the host, and only this call may show that."""
+    is_sparse = args[position] if len(args) > position else kwargs.get("sparse")
+    if is_sparse and weight.is_xla and (table := stand_ins.parameter_behind(weight)) is not None:
+        moving.pin_to_host(weight := table)
+    return original(input, weight, *args, **kwargs)

@@ -37,7 +37,7 @@ class Model:
         self.outcome: str | None = None  # For the summary.
         self.work: Work | None = None
         self.looks = Backoff()
-        self.is_on_device = False
+        self.is_on_device = self.was_wanted = False
         # With smaller inputs it stays on the host, unless they are on the device and it may follow.
         self.least_size: float = 0
         self.may_follow = True
@@ -46,11 +46,13 @@ class Model:
         self._recent_size = 0.0
         self._failed_stays = 0
 
-    def note_work(self, counted: Work) -> None:
+    def note_work(self, counted: Work, is_committed: bool) -> None:
+        """A model that is committed to the host leaves it only for much larger inputs."""
         counted.copied = self.work.copied if self.work else 0
         self.work = counted
         if self.may_follow and not self.is_on_device:
-            self.least_size = counted.least_paying_size()
+            floor = _GROWTH_FOR_RETRY * counted.size if is_committed else 0
+            self.least_size = max(counted.least_paying_size(), floor)
 
     def note_size(self, size: int) -> None:
         self._recent_size += (size - self._recent_size) / _RECENT_CALLS

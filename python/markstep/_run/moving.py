@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage, nn
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from markstep._run import memory_map
 from markstep._runtime import host_memory
 from markstep._runtime.storages import flat_tensor, has_own_storage, view_like
 
 _PLAIN_TYPES = (Tensor, nn.Parameter)
+_pinned = WeakTensorKeyDictionary()
 
 
 class Group(NamedTuple):
@@ -73,6 +75,7 @@ class Upload:
             group
             for group in _group_by_storage(on_host)
             if all(id(x) not in wanted or _is_idle(x, has_open_graph) for x in group.tensors)
+            and not any(each in _pinned for each in group.tensors)
             and self._is_private(group)
         ]
         self.moves = {id(each) for group in self._groups for each in group.tensors}
@@ -160,6 +163,11 @@ def bring_home(tensors: Iterable[Tensor]) -> None:
         else:
             whole = flat_tensor(group.storage, first.dtype)
             group.rebind(host_memory.alias_on_host(whole, fixes_size=False).untyped_storage())
+
+
+def pin_to_host(tensor: Tensor) -> None:
+    _pinned[tensor] = None
+    bring_home([tensor])
 
 
 def bring_everything_home() -> None:

@@ -80,7 +80,11 @@ def _of_state(tensor: Tensor) -> str | None:
         return f"it holds a {type(tensor).__name__}"
     if tensor.is_leaf and tensor.grad is not None and tensor.grad.layout != torch.strided:
         return "it has sparse gradients"
-    return _of_input(tensor)
+    if reason := _of_input(tensor):
+        return reason
+    # Other processes write such memory all the time, so each op would need a new copy.
+    is_shared = tensor.requires_grad and tensor.is_cpu and tensor.is_shared()
+    return "it is in shared memory" if is_shared else None
 
 
 def _of_input(tensor: Tensor) -> str | None:

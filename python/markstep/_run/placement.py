@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 import _markstep_frameworks
 from markstep._run import obstacles, summary, work
+from markstep._run.estimate import estimate
 from markstep._run.model import Model
 from markstep._run.work import Work
 from markstep._run.wrapping import transparent
@@ -62,6 +63,7 @@ class Placement:
         call = _Call(model, module, inputs, size, is_training, had_graph)
         if self._prepare(call):
             self.meters[thread] = Work.begin(module, size)
+            random_state = torch.default_generator.get_state()
         try:
             if model.work and model.work.copied:
                 from markstep._run.stand_ins import lent_to_device
@@ -72,13 +74,20 @@ class Placement:
                 output = run(module, *args, **kwargs)
         finally:
             counted = self.meters.pop(thread, None)
-        self._finish(call, counted, output)
+        if counted is not None:
+            has_drawn = not random_state.equal(torch.default_generator.get_state())
+            self._note_work(call, counted, output, has_drawn)
+        if model.is_on_device and model.work and (session := self._session):
+            model.note_size(size)
+            session.after_call(module, output, is_training)
+            session.ledger.add_call(model.work, size, is_training, updates=not had_graph)
         return output
 
     def after_backward(self) -> None:
         self._backward_passes += 1
         if self._session is not None:
             self._session.after_backward()
+            self.summary.count_backward_pass()
 
     def after_update(self, optimizer: Optimizer) -> None:
         if (session := self._session) is None or _is_being_traced():
@@ -95,7 +104,7 @@ class Placement:
         for other in self.busy_threads.keys() - {thread}:
             del self.busy_threads[other]
         self._models.clear()
-        self.summary.clear()
+        self.summary.after_fork()
         if self._session is not None:
             self._session.after_fork()
 
@@ -136,7 +145,7 @@ class Placement:
         belongs = model.is_on_device or (model.may_follow and any(map(_is_on_device, call.inputs)))
         if not belongs and call.size < model.least_size:
             return False
-        if not belongs and model.work and not model.work.pays(call.size, call.is_training):
+        if not belongs and model.work and not _pays(call):
             return False
         # A graph that waits for its backward pass holds the parameters, so none could move.
         is_held = call.had_graph and self._backward_passes > 0
@@ -144,7 +153,15 @@ class Placement:
             return False
         if reason := obstacles.of_process():
             self.step_aside(reason)
-        elif is_alone and (belongs or model.work or _moves_uncounted(call)):
+            return False
+        if model.work is None and call.is_training:
+            model.work = estimate(call.module, call.inputs)
+        model.was_wanted = (
+            belongs
+            or _pays(call)
+            or any(map(_is_on_device, call.module.parameters()))  # It is a copy of one that moved.
+        )
+        if model.was_wanted and is_alone:
             self._move(call)
         return not self.has_stepped_aside
 
@@ -170,12 +187,12 @@ class Placement:
         is_held = 2 * work.size_of(held) > work.size_of(state)
         if model.work:
             model.work.copied = work.size_of(held) if is_held else 0
-        if is_held and not model.is_on_device and not _pays_with_copies(call, held):
+        if is_held and not model.is_on_device and not _pays(call):
             if model.work:
                 model.work.copied = 0
             self._set_outcome(model, summary.stayed("something else shares its parameters"))
             return
-        self._session = self._session or Session(self.summary.count_training_step)
+        self._session = self._session or Session()
         self._session.upload(upload)
         model.is_on_device = True
         self._set_outcome(model, summary.ON_DEVICE)
@@ -200,17 +217,15 @@ class Placement:
 
             bring_home([*module.parameters(), *module.buffers()])
 
-    def _finish(self, call: _Call, counted: Work | None, output: object) -> None:
+    def _note_work(self, call: _Call, counted: Work, output: object, has_drawn: bool) -> None:
         model = call.model
-        if counted is not None:
-            counted.add_layer(call.module, output)
-            model.note_work(counted)
-            if model.outcome is None and next(call.module.parameters(), None) is not None:
-                self._set_outcome(model, summary.stayed("the device would save too little"))
-        if model.is_on_device and model.work and (session := self._session):
-            model.note_size(call.size)
-            session.after_call(call.module, output, call.is_training)
-            session.ledger.add_call(model.work, call.size, call.is_training, not call.had_graph)
+        counted.add_layer(call.module, work.size_in(output))
+        # It has trained with the host's random numbers because its estimate was too low. A resumed
+        # run would do the same, so the model must not go on with the device's.
+        is_committed = has_drawn and call.is_training and not model.was_wanted
+        model.note_work(counted, is_committed)
+        if model.outcome is None and next(call.module.parameters(), None) is not None:
+            self._set_outcome(model, summary.stayed("the device would save too little"))
 
     def _retreat(self, session: "Session") -> None:
         losers = self._models_on_device()
@@ -232,18 +247,8 @@ def _is_on_device(tensor: Tensor) -> bool:
     return type(tensor) in (Tensor, nn.Parameter) and tensor.is_xla
 
 
-def _moves_uncounted(call: _Call) -> bool:
-    """Whether a model moves before its first call, which otherwise runs on the host."""
-    if call.is_training and work.surely_pays_to_train(call.module, call.size):
-        return True
-    return any(map(_is_on_device, call.module.parameters()))  # It is a copy of one that moved.
-
-
-def _pays_with_copies(call: _Call, held: list[Tensor]) -> bool:
-    # Other processes write shared memory all the time, so each op would need a new copy.
-    if call.model.work is None or any(each.is_shared() for each in held):
-        return False
-    return call.model.work.pays(call.size, call.is_training)
+def _pays(call: _Call) -> bool:
+    return call.model.work is not None and call.model.work.pays(call.size, call.is_training)
 
 
 def _is_being_traced() -> bool:

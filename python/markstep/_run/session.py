@@ -5,7 +5,6 @@ Importing this module loads the engine.
 
 import functools
 import sys
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -30,12 +29,11 @@ class Session:
 
     _has_ever_begun = _is_open = False
 
-    def __init__(self, count_training_step: Callable[[], None]) -> None:
+    def __init__(self) -> None:
         Session._has_ever_begun = Session._is_open = True
         _prepare_process()
         _keep_dynamo_out()
         self.ledger = Ledger()
-        self._count_training_step = count_training_step
         self._has_open_graph = self._has_unended_backward = False
         self._evaluated_layers: set[int] = set()
         self._optimizer_looks = Backoff()
@@ -104,8 +102,6 @@ class Session:
             self._end_step(sync_causes.EVALUATION)
 
     def _end_step(self, cause: sync_causes.Cause) -> None:
-        if self._has_unended_backward:
-            self._count_training_step()
         self._has_unended_backward = False
         self._evaluated_layers.clear()
         step.end_step(engine.default_device(), cause=cause)

@@ -42,6 +42,14 @@ def lent_to_device(module: nn.Module) -> Iterator[None]:
                 parameter.data = stand_in.detach().to("cpu")
 
 
+def parameter_behind(tensor: Tensor) -> Tensor | None:
+    """Returns the parameter that the tensor is, or stands in for."""
+    node: Any = tensor.grad_fn
+    if getattr(node, "_forward_cls", None) is _OnDevice:
+        tensor = node.next_functions[0][0].variable
+    return tensor if isinstance(tensor, nn.Parameter) else None
+
+
 def _storage_id(tensor: Tensor) -> int:
     return int(tensor.untyped_storage().data_ptr())
 

@@ -38,25 +38,28 @@ class Summary:
         self._models: Counter[tuple[str, str]] = Counter()
         self._stepped_aside: str | None = None
         self._is_silent = environment.RANK.get() not in ("", "0")
+        self._is_worker = False
         self._process: int | None = None
         self._printed: object = (Counter(), None)
-        self._training_steps = 0
+        self._backward_passes = 0
         self._print_at_exit()
 
-    def clear(self) -> None:
-        """For a forked child, which tells only of its own models."""
+    def after_fork(self) -> None:
+        """A forked child tells only of its own models, and only if one has used the device."""
         self._models.clear()
-        self._training_steps = 0
+        self._backward_passes, self._is_worker = 0, True
 
     def note_model(self, name: str, earlier: str | None, outcome: str) -> None:
         self._print_at_exit()
-        self._is_silent |= dist.is_available() and dist.is_initialized() and dist.get_rank() > 0
+        is_rank = dist.is_available() and dist.is_initialized()
+        self._is_silent |= is_rank and dist.get_rank() > 0
+        self._is_worker &= not is_rank and outcome != ON_DEVICE
         self._models[outcome, name] += 1
         if earlier is not None:
             self._models[earlier, name] -= 1
 
-    def count_training_step(self) -> None:
-        self._training_steps += 1
+    def count_backward_pass(self) -> None:
+        self._backward_passes += 1
 
     def note_stepping_aside(self, reason: str | None) -> None:
         """With no reason, the script uses the device itself, and there is nothing to tell."""
@@ -71,8 +74,8 @@ class Summary:
         for outcome in sorted(names):
             shown, more = names[outcome][:_MOST_NAMES], len(names[outcome][_MOST_NAMES:])
             line = ", ".join(shown) + (f" and {more} more " if more else " ") + outcome
-            if outcome == ON_DEVICE and (steps := self._training_steps):
-                line += f" ({steps} training step{'s' if steps > 1 else ''})"
+            if outcome == ON_DEVICE and (passes := self._backward_passes):
+                line += f" ({passes} backward pass{'es' if passes > 1 else ''})"
             lines.append(line)
         if self._stepped_aside:
             lines.append(f"stepped aside, because {self._stepped_aside}")
@@ -100,7 +103,7 @@ class Summary:
             )
 
     def _print(self) -> None:
-        if self._is_silent or sys.stderr is None:
+        if self._is_silent or self._is_worker or sys.stderr is None:
             return
         with contextlib.suppress(OSError, ValueError):  # The script may have closed the stream.
             for line in self.lines():

@@ -55,6 +55,10 @@ def size_of(tensors: list[Tensor]) -> int:
     return size
 
 
+def size_in(output: object) -> int:
+    return size_of(tensors_in([output]))
+
+
 @dataclass
 class Work:
     """What one call of a model did, on inputs with `size` elements."""
@@ -68,19 +72,21 @@ class Work:
 
     @classmethod
     def begin(cls, module: nn.Module, size: int) -> "Work":
-        trained = [each for each in _initialised_parameters(module) if each.requires_grad]
+        trained = [
+            x for x in module.parameters() if x.requires_grad and not nn.parameter.is_lazy(x)
+        ]
         costs = (-_SLOW_COST if each.is_complex() else 1 for each in trained)
         return cls(
             size, sum(cost * each.numel() for cost, each in zip(costs, trained, strict=True))
         )
 
-    def add_layer(self, module: nn.Module, output: object) -> None:
+    def add_layer(self, module: nn.Module, output_size: int) -> None:
         """Counts a call of one of the model's modules. A mere container has no work of its own."""
         if module._modules and not module._parameters:
             return
         weight = next((n for kind, n in _HIDDEN_VALUES.items() if isinstance(module, kind)), 1)
         weight = -_SLOW_COST if isinstance(module, _SLOW_LAYERS) else weight
-        self.activations += weight * size_of(tensors_in([output]))
+        self.activations += weight * output_size
         self.layers += 1
 
     def saving(self, size: int, is_training: bool, updates: bool) -> float:
@@ -98,14 +104,3 @@ class Work:
         if self.activations <= 0:
             return 0 if self.pays(self.size, is_training=True) else math.inf
         return missing * self.size / self.activations
-
-
-def surely_pays_to_train(module: nn.Module, size: int) -> bool:
-    """Whether the parameters and inputs alone show that, before any call has been counted."""
-    if any(isinstance(each, _SLOW_LAYERS) for each in module.modules()):
-        return False
-    return Work.begin(module, size).parameters + size >= _LEAST_SAVING
-
-
-def _initialised_parameters(module: nn.Module) -> list[nn.Parameter]:
-    return [each for each in module.parameters() if not nn.parameter.is_lazy(each)]

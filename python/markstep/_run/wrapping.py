@@ -40,4 +40,6 @@ def wrap(owner: object, name: str, replacement: Callable[..., Any]) -> None:
             hide_wrappers(error)
             raise
 
+    # TorchScript compiles what this returns in the wrapper's place.
+    wrapper.__prepare_scriptable__ = lambda: original  # type: ignore[attr-defined]
     setattr(owner, name, wrapper)

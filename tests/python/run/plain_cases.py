@@ -57,6 +57,12 @@ def net(*middle):
     return nn.Sequential(nn.Linear(WIDTH, WIDTH), *middle, nn.Tanh(), nn.Linear(WIDTH, 4))
 
 
+def widening_net(*middle):
+    """Its layers do not show how large its activations are."""
+    wide = nn.Unflatten(1, (4, 1)), nn.Upsample(scale_factor=8192), *middle
+    return nn.Sequential(nn.Linear(WIDTH, 4), *wide, nn.AdaptiveAvgPool1d(1), nn.Flatten())
+
+
 def batch(rows=8):
     return torch.randn(rows, WIDTH), torch.randint(4, (rows,))
 
@@ -96,11 +102,29 @@ def a_tiny_model_stays():
 
 
 @case
-def few_parameters_with_much_work_move_after_one_step():
-    model = nn.Sequential(nn.Conv2d(1, 16, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    losses = train(model, call=lambda x: model(x.view(8, 1, 16, 32).repeat(1, 1, 2, 2)))
+def work_that_the_estimate_missed_moves_after_one_step():
+    model = widening_net()
+    losses = train(model, 1)
+    expect(model, on_device=False)
+    losses += train(model, 2)
     expect(model, on_device=True)
     return losses, model.state_dict()
+
+
+@case
+def a_resumed_model_draws_what_the_first_one_does():
+    images = nn.Unflatten(1, (1, 16, 32)), nn.Conv2d(1, 64, 1), nn.Dropout()
+    foreseen = nn.Sequential(*images, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    for model, moves in ((foreseen, True), (widening_net(nn.Dropout()), False)):
+        resumed = copy.deepcopy(model)
+        train(model, 2)
+        resumed.load_state_dict(model.state_dict())
+        state = torch.get_rng_state()
+        losses = train(model, 2)
+        torch.set_rng_state(state)
+        torch.testing.assert_close(train(resumed, 2), losses)
+        expect(model, on_device=moves)
+    return ()
 
 
 @case
@@ -171,6 +195,7 @@ def the_script_sees_cpu_tensors():
     bias = model[2].bias.detach().fill_(0.5)
     ctypes.c_float.from_address(bias.data_ptr()).value = 2
     seen = output.device, output.is_cpu, output.is_xla, output.get_device(), output.type()
+    seen += weight.is_shared(), weight.is_pinned()
     torch.testing.assert_close(bias, torch.tensor([2, 0.5, 0.5, 0.5]))
     return repr(seen), repr(model[2].bias), output.to("cpu", torch.float64), bias
 
@@ -287,6 +312,7 @@ def files_hold_cpu_tensors():
 
 @case
 def torchscript_and_quantization_get_the_host():
+    script(nn.Embedding(1, 1))  # It compiles a function that has a wrapper.
     model = net()
     optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
     inputs, results = batch()[0], []
@@ -346,7 +372,15 @@ def what_the_device_lacks_stays():
     losses = train(table, call=lambda x: table(x.argmax(1)))
     expect(table, on_device=False)
     expect_said("Embedding stayed in plain PyTorch, because it has sparse gradients")
-    return losses
+
+    class Functional(nn.Embedding):
+        def forward(self, x):
+            return F.embedding(x.argmax(1), self.weight, sparse=True)
+
+    hidden = Functional(WIDTH, WIDTH)
+    losses += train(hidden)
+    expect(hidden, on_device=False)
+    return losses, hidden.weight
 
 
 @case
@@ -402,7 +436,9 @@ def hogwild_shares_the_model():
     )
     child.start()
     child.join()
-    return train(model, 2), model[2].bias
+    losses = train(model, 2)
+    expect_said("because it is in shared memory")
+    return losses, model[2].bias
 
 
 @case
