@@ -34,7 +34,7 @@ def test_every_cast_is_lowered_and_gives_eagers_values(device, source):
         assert_equal(got, x.to(got.dtype))
 
 
-# Rows of 64 become machine code, and rows of 5 are interpreted.
+# Rows of 64 are whole vectors, and rows of 5 are joined end to end.
 @pytest.mark.parametrize("width", [64, 5])
 def test_float16_rounds_as_in_eager_even_if_it_is_widened_again(device, width):
     every = torch.arange(-(2**15), 2**15).short().view(torch.float16).float().view(torch.int32)

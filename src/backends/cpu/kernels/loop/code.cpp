@@ -7,14 +7,7 @@ namespace {
 
 using ValueKind = LoopSpec::Value::Kind;
 
-Instruction instruction_for(const LoopSpec& spec, const LoopSpec::Value& value) {
-  const DType from = spec.values[value.arguments.back()].dtype;
-  return value.kind == ValueKind::kCast ? cast_instruction(from, value.dtype)
-                                        : apply_instruction(value.function, from);
-}
-
-}  // namespace
-
+// Gives, for each value, the last value that reads it. A value that nothing reads gets itself.
 std::vector<int> last_readers(const LoopSpec& spec) {
   std::vector<int> last(spec.values.size());
   for (int index = 0; index < std::ssize(last); ++index) {
@@ -24,6 +17,8 @@ std::vector<int> last_readers(const LoopSpec& spec) {
   }
   return last;
 }
+
+}  // namespace
 
 Code::Code(const LoopSpec& spec) : value_count(static_cast<int>(spec.values.size())) {
   std::vector<int> last_reader = last_readers(spec);

@@ -10,9 +10,6 @@
 
 namespace markstep::kernels {
 
-// Gives, for each value, the last value that reads it. A value that nothing reads gets itself.
-std::vector<int> last_readers(const LoopSpec& spec);
-
 // Registers are numbered as the spec's values; several may take turns on one tile.
 struct Code {
   struct Load {

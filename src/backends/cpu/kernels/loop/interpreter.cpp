@@ -1,10 +1,9 @@
 #include "backends/cpu/kernels/loop/interpreter.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "backends/cpu/kernels/loop/reducer.h"
-#include "backends/cpu/kernels/simd.h"
+#include "backends/cpu/kernels/loop/tiling.h"
 
 namespace markstep::kernels {
 namespace {
@@ -137,27 +136,14 @@ void Interpreter::run(Addresses operands, const Totals* totals, const Rectangle&
   const int64_t tile_columns = width <= widest ? width : even_part(width, widest, kStride);
   int64_t tile_rows = kTileElements / tile_columns;
   if (tile_columns >= kWideRow && !(rows_join_ && tile_columns == space_.columns)) tile_rows = 1;
-  // Drop a few rows if the tile is then a whole number of vectors.
-  const int64_t whole = kLanes / std::gcd<int64_t>(kLanes, tile_columns);
-  if (tile_rows > whole) tile_rows -= tile_rows % whole;
+  tile_rows = rows_of_whole_vectors(tile_rows, tile_columns);
   tile_rows = std::min({tile_rows, space_.slab_rows, area.last_row - area.first_row});
   const int64_t band_rows = tile_rows * (space_.sums_down_columns ? kBandTiles : 1);
 
   const Scratch::Frame frame(scratch);
   auto* offsets = scratch.take<int64_t>(std::ssize(space_.operands));
   Pass pass(*this, totals, offsets, tile_rows * tile_columns, scratch);
-  space_.for_each_slab(area, offsets, [&](int64_t first, int64_t last) {
-    for (int64_t band = first; band < last; band += band_rows) {
-      const int64_t band_end = std::min(band + band_rows, last);
-      for (int64_t column = area.first_column; column < area.last_column; column += tile_columns) {
-        const int64_t columns = std::min(tile_columns, area.last_column - column);
-        for (int64_t row = band; row < band_end; row += tile_rows) {
-          pass.run_tile(operands, row, column, std::min(tile_rows, band_end - row), columns);
-        }
-        pass.end_band();
-      }
-    }
-  });
+  for_each_tile(space_, area, {tile_rows, tile_columns, band_rows}, operands, offsets, pass);
 }
 
 }  // namespace markstep::kernels

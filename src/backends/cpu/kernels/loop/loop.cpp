@@ -1,9 +1,10 @@
 // Runs a loop block by block.
 #include "backends/cpu/kernels/families.h"
-#include "backends/cpu/kernels/loop/compiled/compiled_loop.h"
+#include "backends/cpu/kernels/loop/compiled_loop.h"
 #include "backends/cpu/kernels/loop/interpreter.h"
 #include "backends/cpu/kernels/loop/partial_totals.h"
 #include "backends/cpu/kernels/loop/partition.h"
+#include "support/metrics.h"
 
 namespace markstep::kernels {
 namespace {
@@ -12,10 +13,14 @@ class BlockedLoop final : public Loop {
  public:
   explicit BlockedLoop(const LoopSpec& spec)
       : space_(spec),
-        interpreter_(spec, space_),
-        compiled_(compiled::CompiledLoop::make(spec, space_)),
+        compiled_(CompiledLoop::make(spec, space_)),
         blocks_(spec.blocks),
-        totals_(spec) {}
+        totals_(spec) {
+    if (compiled_) return;
+    interpreter_.emplace(spec, space_);
+    static Counter& interpreted_loops = counter("InterpretedLoops");
+    interpreted_loops.add();
+  }
 
   void run(Addresses operands, ThreadPool& workers) const override {
     const Scratch::Frame frame(workers.scratch());
@@ -45,14 +50,16 @@ class BlockedLoop final : public Loop {
   }
 
  private:
-  void run_area(Addresses operands, const Totals* totals, Rectangle area, Scratch& scratch) const {
-    if (compiled_) area = compiled_->run(operands, totals, area, scratch);
-    if (area.first_column < area.last_column) interpreter_.run(operands, totals, area, scratch);
+  void run_area(Addresses operands, const Totals* totals, const Rectangle& area,
+                Scratch& scratch) const {
+    compiled_ ? compiled_->run(operands, totals, area, scratch)
+              : interpreter_->run(operands, totals, area, scratch);
   }
 
   Space space_;
-  Interpreter interpreter_;
-  std::unique_ptr<compiled::CompiledLoop> compiled_;
+  // It has exactly one of these two.
+  std::optional<CompiledLoop> compiled_;
+  std::optional<Interpreter> interpreter_;
   Blocks blocks_;
   PartialTotals totals_;
 };

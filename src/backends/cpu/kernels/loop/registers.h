@@ -5,36 +5,24 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/cpu/kernels/api/instruction.h"
 #include "backends/cpu/kernels/api/loop.h"
 
 namespace markstep::kernels {
 
-constexpr bool held_as_float(DType dtype) { return held_dtype(dtype) == DType::kF32; }
-constexpr int64_t held_bytes(DType dtype) {
-  return held_as_float(dtype) ? 4 : dtype == DType::kC128 ? 16 : 8;
-}
-
-// Instructions advance by this many elements at a time.
-inline constexpr int64_t kStride = MARKSTEP_LANES == 16 ? 64 : 32;
-
-// A value that is the same over the whole tile fills only `kStride` elements, and has no advance.
-struct Register {
-  std::byte* data;
-  int64_t advance;  // `kStride` or 0.
-};
-
-using Instruction = void (*)(std::byte* result, const Register* registers, const int* arguments,
-                             int64_t count);
-
-// `dtype` is that of the numbers that the function works on.
-Instruction apply_instruction(Function function, DType dtype);
-Instruction cast_instruction(DType from, DType to);
+// The instruction that computes a value, which must not be a load.
+Instruction instruction_for(const LoopSpec& spec, const LoopSpec::Value& value);
 
 // A tile in memory. Strides count elements.
 struct Patch {
   std::byte* data;
   int64_t rows, columns, row_stride, column_stride;
+
+  bool operator==(const Patch&) const = default;
 };
+
+// Copies elements of this many bytes as they are. The two have the same rows and columns.
+void copy_patch(const Patch& from, const Patch& to, int64_t element_bytes);
 
 using Transfer = void (*)(const Patch& patch, std::byte* tile);
 

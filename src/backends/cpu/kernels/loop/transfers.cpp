@@ -1,5 +1,6 @@
 // Moves tiles between memory and registers, converting to and from the held type.
 #include <bit>
+#include <cstring>
 
 #include "backends/cpu/kernels/loop/registers.h"
 #include "backends/cpu/kernels/math.h"
@@ -119,7 +120,41 @@ std::pair<Transfer, Transfer> transfers(DType dtype) {
   fail_invariant(__FILE__, __LINE__, text("a loop cannot hold {}", dtype));
 }
 
+// The inner loop goes along a row.
+template <int64_t kBytes>
+void copy_elements(Patch from, Patch to) {
+  for (int64_t row = 0; row < from.rows; ++row) {
+    const std::byte* source = from.data + row * from.row_stride * kBytes;
+    std::byte* target = to.data + row * to.row_stride * kBytes;
+    if (from.column_stride == 1 && to.column_stride == 1) {
+      std::memcpy(target, source, from.columns * kBytes);
+      continue;
+    }
+#pragma GCC unroll 4
+    for (int64_t column = 0; column < from.columns; ++column) {
+      std::memcpy(target, opaque(source), kBytes);
+      source += from.column_stride * kBytes;
+      target += to.column_stride * kBytes;
+    }
+  }
+}
+
+Patch transposed(const Patch& patch) {
+  return {patch.data, patch.columns, patch.rows, patch.column_stride, patch.row_stride};
+}
+
 }  // namespace
+
+void copy_patch(const Patch& from, const Patch& to, int64_t element_bytes) {
+  // Going down the columns reads a transposed operand in order, and makes narrow rows a long loop.
+  constexpr int64_t kNarrow = 8;
+  const bool goes_down = from.rows >= kNarrow && (from.columns < kNarrow ||
+                                                  (from.row_stride == 1 && from.column_stride > 1));
+  constexpr void (*kCopies[])(Patch, Patch) = {copy_elements<1>, copy_elements<2>, copy_elements<4>,
+                                               copy_elements<8>, copy_elements<16>};
+  kCopies[std::countr_zero(static_cast<uint64_t>(element_bytes))](
+      goes_down ? transposed(from) : from, goes_down ? transposed(to) : to);
+}
 
 Transfer gather_for(DType dtype) { return transfers(dtype).first; }
 Transfer scatter_for(DType dtype) { return transfers(dtype).second; }

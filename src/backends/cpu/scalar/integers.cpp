@@ -1,7 +1,9 @@
 // The instructions on 64-bit integers. None may trap or be undefined, whatever its operands hold.
-#include "backends/cpu/kernels/loop/instructions/maps.h"
+#include <algorithm>
 
-namespace markstep::kernels {
+#include "backends/cpu/scalar/elements.h"
+
+namespace markstep::kernels::scalar {
 namespace {
 
 constexpr uint64_t kIntegerBits = 64;
@@ -87,4 +89,4 @@ Instruction integer_instruction(Function function, DType held) {
                              : instruction_by_sign<uint64_t>(function);
 }
 
-}  // namespace markstep::kernels
+}  // namespace markstep::kernels::scalar

@@ -2,14 +2,14 @@
 
 #include <c10/util/TypeCast.h>
 
-#include "backends/cpu/kernels/loop/instructions/maps.h"
+#include "backends/cpu/scalar/elements.h"
 #include "support/error.h"
 
-namespace markstep::kernels {
+namespace markstep::kernels::scalar {
 namespace {
 
 // Converts as PyTorch does. Its kernels let a negative float wrap around in an unsigned dtype,
-// which AVX-512's own instructions would not.
+// which C++ leaves undefined.
 template <class From, class To>
 To converted(From x) {
   if constexpr (!std::is_integral_v<From> && std::is_unsigned_v<To> && sizeof(To) >= 4) {
@@ -50,19 +50,12 @@ Instruction cast_from(DType to) {
   fail_invariant(__FILE__, __LINE__, text("there is no cast to {}", to));
 }
 
-Instruction cast_from_float32(DType from, DType to) {
-  if (to == from || to == DType::kF32)
-    return on_vectors<float, [](at::vec::Vectorized<float> x) { return x; }>;
-  if (to == DType::kBF16) return on_lanes<math::round_to_bf16>;
-  return to == DType::kF16 ? on_lanes<math::round_to_f16> : cast_from<float>(to);
-}
-
 }  // namespace
 
 Instruction cast_instruction(DType from, DType to) {
   switch (held_dtype(from)) {
       // clang-format off
-    case DType::kF32: return cast_from_float32(from, to);
+    case DType::kF32: return cast_from<float>(to);
     case DType::kF64: return cast_from<double>(to);
     case DType::kI64: return cast_from<int64_t>(to);
     case DType::kU64: return cast_from<uint64_t>(to);
@@ -74,4 +67,4 @@ Instruction cast_instruction(DType from, DType to) {
   }
 }
 
-}  // namespace markstep::kernels
+}  // namespace markstep::kernels::scalar

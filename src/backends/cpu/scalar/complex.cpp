@@ -1,24 +1,26 @@
 // The instructions on complex numbers.
+#include <c10/util/complex.h>
+
 #include <numbers>
 
-#include "backends/cpu/kernels/loop/instructions/maps.h"
+#include "backends/cpu/scalar/elements.h"
 
-namespace markstep::kernels {
+namespace markstep::kernels::scalar {
 namespace {
 
 template <class Part>
 Instruction instruction_with_parts(Function function) {
   using enum Function;
   using T = c10::complex<Part>;
-  using V = at::vec::Vectorized<T>;
   switch (function) {
       // clang-format off
-    case kNeg: return on_vectors<T, [](V x) { return x.neg(); }>;
-    case kAdd: return on_vectors<T, [](V a, V b) { return a + b; }, 2>;
-    case kSub: return on_vectors<T, [](V a, V b) { return a - b; }, 2>;
-    case kMul: return on_vectors<T, [](V a, V b) { return a * b; }, 2>;
-    case kDiv: return on_vectors<T, [](V a, V b) { return a / b; }, 2>;
-    case kMulAdd: return on_vectors<T, [](V a, V b, V c) { return a * b + c; }, 3>;
+    // Eager's vectors subtract from zero too, which leaves a zero part positive.
+    case kNeg: return on_elements<[](T z) { return T(0) - z; }, T, T>;
+    case kAdd: return on_elements<[](T a, T b) { return a + b; }, T, T, T>;
+    case kSub: return on_elements<[](T a, T b) { return a - b; }, T, T, T>;
+    case kMul: return on_elements<[](T a, T b) { return a * b; }, T, T, T>;
+    case kDiv: return on_elements<[](T a, T b) { return a / b; }, T, T, T>;
+    case kMulAdd: return on_elements<[](T a, T b, T c) { return a * b + c; }, T, T, T, T>;
     case kSqrt: return on_elements<[](T z) { return std::sqrt(z); }, T, T>;
     case kExp: return on_elements<[](T z) { return std::exp(z); }, T, T>;
     case kExpm1: return on_elements<[](T z) { return std::expm1(z); }, T, T>;
@@ -55,4 +57,4 @@ Instruction complex_instruction(Function function, DType held) {
                              : instruction_with_parts<double>(function);
 }
 
-}  // namespace markstep::kernels
+}  // namespace markstep::kernels::scalar
