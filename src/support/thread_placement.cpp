@@ -82,6 +82,8 @@ void CoreOwnership::observe(std::span<const SchedulerTimes> totals) {
   before_.assign(totals.begin(), totals.end());
 }
 
+void unpin_this_thread() { set_affinity(0, affinity_of(getpid())); }
+
 void ThreadPlacement::enter(int thread) {
   const std::lock_guard lock(mutex_);
   ids_[thread] = gettid();

@@ -42,6 +42,9 @@ class CoreOwnership {
   int64_t quiet_periods_ = 0, needed_periods_ = 1;
 };
 
+// Gives the calling thread the main thread's affinity. The thread that started it may be pinned.
+void unpin_this_thread();
+
 class ThreadPlacement {
  public:
   // Thread 0 is the caller.

@@ -97,7 +97,11 @@ void ThreadTeam::start_threads() {
 }
 
 void ThreadTeam::serve(int own) {
-  if (placement_) placement_->enter(own);
+  if (placement_) {
+    placement_->enter(own);
+  } else {
+    unpin_this_thread();
+  }
   Scratch scratch;
   const auto has_tasks = [&] { return queues_.has_tasks(own); };
   while (!is_stopping_) {
@@ -115,7 +119,10 @@ void ThreadTeam::work(int own, Scratch& scratch) {
 void ThreadTeam::drain(int queue, int own, Scratch& scratch) {
   add_one(counts_[own].queue_visits);
   int64_t done = 0;
-  while (const std::optional<int64_t> index = queues_.claim(queue, queue == own)) {
+  // A thief that is late from the last run must not swap its own range for its victim's.
+  while (queue == own || !queues_.has_tasks(own)) {
+    const std::optional<int64_t> index = queues_.claim(queue, queue == own);
+    if (!index) break;
     if (done++ == 0) {
       wake_children(queue, own);
       set_float_mode(float_mode_);
@@ -139,6 +146,10 @@ void ThreadTeam::wake_children(int queue, int own) {
     if (sleepers_[child].is_asleep() && queues_.has_tasks(child) && sleepers_[child].wake())
       add_one(counts_[own].wake_ups);
   }
+}
+
+int64_t ThreadTeam::sleeping_threads() const {
+  return std::ranges::count_if(sleepers_, &Sleeper::is_asleep);
 }
 
 ThreadTeam::Overhead ThreadTeam::overhead() const {

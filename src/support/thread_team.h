@@ -45,6 +45,7 @@ class ThreadTeam final : public Dispatcher {
   void rest() override;
 
   Overhead overhead() const;
+  int64_t sleeping_threads() const;
 
  private:
   // One thread's sleep. Waking it costs no system call unless it is asleep.

@@ -75,21 +75,26 @@ Topology assumed_topology() {
   return assumed;
 }
 
-int count_distinct(const std::vector<Processor>& processors, int Processor::* part) {
-  std::set<int> seen;
-  for (const Processor& processor : processors) seen.insert(processor.*part);
-  return static_cast<int>(seen.size());
+// The processors of one core, or of one node, are neighbours.
+int count_runs(const std::vector<Processor>& processors, int Processor::* part) {
+  int count = 0;
+  for (size_t index = 0; index < processors.size(); ++index)
+    count += index == 0 || processors[index].*part != processors[index - 1].*part ? 1 : 0;
+  return count;
 }
 
 }  // namespace
 
-int Topology::core_count() const { return count_distinct(processors, &Processor::core); }
+int Topology::core_count() const { return count_runs(processors, &Processor::core); }
 
 int Topology::last_level_cache_count() const {
-  return count_distinct(processors, &Processor::last_level_cache);
+  // One cache may span nodes that are not neighbours.
+  std::set<int> caches;
+  for (const Processor& each : processors) caches.insert(each.last_level_cache);
+  return static_cast<int>(caches.size());
 }
 
-int Topology::node_count() const { return count_distinct(processors, &Processor::node); }
+int Topology::node_count() const { return count_runs(processors, &Processor::node); }
 
 const Topology& topology() {
   // It is never destroyed, since threads may still read it while the process exits.
