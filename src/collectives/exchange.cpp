@@ -5,7 +5,9 @@
 
 #include "runtime/host.h"
 #include "runtime/host_tensor.h"
+#include "support/arithmetic.h"
 #include "support/error.h"
+#include "support/helper_threads.h"
 
 namespace markstep::collectives {
 namespace {
@@ -48,7 +50,7 @@ class Exchange {
         own_(std::ranges::find(collective_.members(), round.rank()) -
              collective_.members().begin()) {}
 
-  Memory reduce() {
+  Memory reduce(int threads) {
     const auto length = std::ssize(share(own_));
     const Memory terms = allocate(size_ * length);
     for_others([&](int64_t other, int rank) {
@@ -56,7 +58,7 @@ class Exchange {
       round_.send(share(other), rank);
     });
     round_.finish();
-    add_up(terms, length);
+    add_up(terms, length, threads);
     return spread_shares(Collective::kNobody);
   }
 
@@ -74,7 +76,7 @@ class Exchange {
   }
 
   // Member j gets part j of the data. If there is only one part, each member gets all of it.
-  Memory deal(int64_t parts) {
+  Memory deal(int64_t parts, int threads) {
     const int64_t length = count_ * size_of(dtype_) / parts;
     const auto sent_to = [&](int64_t member) { return part(data_, member % parts, length); };
     Memory result = allocate(size_ * length);
@@ -82,7 +84,7 @@ class Exchange {
       round_.receive(part(result, other, length), rank);
       round_.send(sent_to(other), rank);
     });
-    std::ranges::copy(sent_to(own_), part(result, own_, length).begin());
+    copy_bytes(part(result, own_, length).data(), sent_to(own_).data(), length, threads);
     round_.finish();
     return result;
   }
@@ -130,24 +132,31 @@ class Exchange {
     }
   }
 
-  // Combines the terms in blocks that stay in the cache, and in float32 at least.
-  void add_up(const Memory& terms, int64_t length) const {
+  // Combines the terms in blocks that stay in the cache. The blocks do not depend on the threads.
+  void add_up(const Memory& terms, int64_t length, int threads) const {
     constexpr int64_t kBlock = 1 << 16;
-    const PlainDispatch plain;
-    set_host_threads(1);
-    const int64_t width = size_of(dtype_);
-    for (int64_t first = 0; first < length / width; first += kBlock) {
-      const auto term = [&](int64_t member) {
-        const Bytes all = member == own_ ? share(own_) : part(terms, member, length);
-        return borrowed_tensor(all.data() + first * width, dtype_,
-                               {std::min(kBlock, length / width - first)}, {1});
-      };
-      at::Tensor total = term(0);
-      if (c10::isReducedFloatingType(total.scalar_type())) total = total.to(c10::kFloat);
-      for (int64_t member = 1; member < size_; ++member)
-        combine(collective_.reduction, total, term(member));
-      term(own_).copy_(scaled(total, scale_));
-    }
+    const int64_t width = size_of(dtype_), count = length / width;
+    const int64_t least_blocks = ceil_div(kLeastHelperBytes, kBlock * width * size_);
+    run_on_helpers(ceil_div(count, kBlock), least_blocks, threads,
+                   [&](int64_t first, int64_t last) {
+                     const PlainDispatch plain;
+                     set_host_threads(1);
+                     for (int64_t start = first * kBlock; start < last * kBlock; start += kBlock)
+                       add_up_block(terms, length, start, std::min(kBlock, count - start));
+                   });
+  }
+
+  // It adds in float32 at least.
+  void add_up_block(const Memory& terms, int64_t length, int64_t start, int64_t count) const {
+    const auto term = [&](int64_t member) {
+      const Bytes all = member == own_ ? share(own_) : part(terms, member, length);
+      return borrowed_tensor(all.data() + start * size_of(dtype_), dtype_, {count}, {1});
+    };
+    at::Tensor total = term(0);
+    if (c10::isReducedFloatingType(total.scalar_type())) total = total.to(c10::kFloat);
+    for (int64_t member = 1; member < size_; ++member)
+      combine(collective_.reduction, total, term(member));
+    term(own_).copy_(scaled(total, scale_));
   }
 
   // Sends each share to all. `complete` is a rank that has them all already.
@@ -171,18 +180,19 @@ class Exchange {
 
 }  // namespace
 
-Memory exchange(const CollectiveCall& call, DType dtype, int64_t count, Memory data, Round& round) {
+Memory exchange(const CollectiveCall& call, DType dtype, int64_t count, Memory data, Round& round,
+                int threads) {
   using enum Collective::Kind;
   Exchange work(call, dtype, count, std::move(data), round);
   switch (call.collective.kind) {
     case kAllReduce:
-      return work.reduce();
+      return work.reduce(threads);
     case kBroadcast:
       return work.broadcast();
     case kAllGather:
-      return work.deal(1);
+      return work.deal(1, threads);
     case kAllToAll:
-      return work.deal(call.collective.members().rank());
+      return work.deal(call.collective.members().rank(), threads);
     default:
       return work.route();
   }

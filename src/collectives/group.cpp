@@ -6,8 +6,10 @@
 
 #include "collectives/blame.h"
 #include "collectives/exchange.h"
+#include "runtime/host.h"
 #include "runtime/waiting.h"
 #include "support/events.h"
+#include "support/helper_threads.h"
 
 namespace markstep::collectives {
 namespace {
@@ -49,10 +51,13 @@ class Group::Work final : public Transfer {
     int64_t bytes = 0;
     for (const Type& type : types) offsets_.push_back(std::exchange(bytes, bytes + type.bytes()));
     state_->data = allocate(bytes);
-    for (size_t index = 0; index < types.size(); ++index) {
-      if (types[index].numel() != 0)
-        std::memcpy(state_->data.get() + offsets_[index], inputs[index], types[index].bytes());
-    }
+    run_on_helpers(bytes, kLeastHelperBytes, state_->threads, [&](int64_t first, int64_t last) {
+      for (size_t index = 0; index < types.size(); ++index) {
+        const int64_t offset = offsets_[index], from = std::max(first, offset);
+        const int64_t size = std::min(last, offset + types[index].bytes()) - from;
+        if (size > 0) std::memcpy(state_->data.get() + from, inputs[index] + (from - offset), size);
+      }
+    });
     state_->dtype = types[0].dtype;
     state_->bytes = bytes;
     launch(Header::ready(state_->call, types));
@@ -84,6 +89,7 @@ class Group::Work final : public Transfer {
   // What the lane holds. Were it to hold the group, it could be left to join its own thread.
   struct State {
     CollectiveCall call;
+    int threads = host_threads();  // That of the thread which records the collective.
     Memory data = {};
     DType dtype = DType::kU8;
     int64_t bytes = 0;
@@ -112,7 +118,7 @@ class Group::Work final : public Transfer {
         group.agree(state.call, header, round);
         if (span) span->detail = text("{} us until all came", (event_time() - span->start) / 1000);
         state.data = exchange(state.call, state.dtype, state.bytes / size_of(state.dtype),
-                              state.data, round);
+                              state.data, round, state.threads);
         return;
       }
     } catch (const LostPeer& lost) {

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "builder.h"
+#include "collectives/exchange.h"
 #include "collectives/group.h"
 #include "runtime/device.h"
 
@@ -103,6 +104,26 @@ TEST(Collectives, ThreeDevicesGetTheSum) {
   for (auto& replica : replicas) {
     for (int step = 0; const float sum : replica.get()) EXPECT_EQ(sum, 3 + 3 * step++);
   }
+}
+
+TEST(Collectives, SeveralThreadsAddUpALargeShare) {
+  constexpr int64_t kCount = 1'000'003;
+  const auto office = std::make_shared<PostOffice>();
+  const auto count_wrong_sums = [&](int rank) {
+    const Memory data = allocate(kCount * int64_t{sizeof(int32_t)});
+    auto* terms = reinterpret_cast<int32_t*>(data.get());
+    for (int32_t at = 0; at < kCount; ++at) terms[at] = at + rank;
+    PostalLink link(office, rank, 3);
+    collectives::Round round(link, 0, 60s);
+    const Memory sums = exchange({kSumOfThree, "all_reduce"}, DType::kI32, kCount, data, round, 4);
+    int64_t wrong = 0;
+    for (int32_t at = 0; at < kCount; ++at)
+      wrong += reinterpret_cast<int32_t*>(sums.get())[at] != 3 * at + 3 ? 1 : 0;
+    return wrong;
+  };
+  auto first = std::async(std::launch::async, count_wrong_sums, 0);
+  auto second = std::async(std::launch::async, count_wrong_sums, 1);
+  EXPECT_EQ(count_wrong_sums(2) + first.get() + second.get(), 0);
 }
 
 // As a backward pass is: the first gradient is ready long before the last, and is recorded earlier
