@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <numeric>
 #include <queue>
+#include <set>
 
 namespace markstep {
 namespace {
 
 // Copying a smaller buffer costs too little to change the order for.
 constexpr int64_t kLeastLargeBytes = int64_t{64} << 10;
+
+// A kernel that touches less memory than this can keep only a few threads busy.
+constexpr int64_t kMostSideBySideBytes = int64_t{512} << 10;
 
 // Zero if the graph starts no collective.
 NodeId first_node_after_starts(const Graph& graph) {
@@ -54,6 +58,7 @@ class Scheduler {
       }
     }
     if (frees_early) adjust_recorded_order(first_after_starts != 0);
+    if (frees_early) find_wave_members();
     for (ValueId value = 0; value < plan.graph.value_count(); ++value) credit_last_reader(value);
   }
 
@@ -63,9 +68,13 @@ class Scheduler {
     while (!ready_.empty()) {
       const uint32_t index = std::get<2>(ready_.top());
       ready_.pop();
-      if (std::exchange(states_[index].done, true)) continue;
-      order.push_back(index);
-      complete(plan_.kernels[index]);
+      if (states_[index].done) continue;
+      for (const uint32_t member : take_wave(index)) {
+        states_[member].done = true;
+        ready_for_wave_.erase({states_[member].due_at, member});  // It may have been offered again.
+        order.push_back(member);
+        complete(plan_.kernels[member]);
+      }
     }
     MS_INVARIANT(order.size() == states_.size(), "fusion made kernels wait for each other");
     return order;
@@ -78,7 +87,7 @@ class Scheduler {
     int64_t gain = 0;   // Bytes freed less bytes taken, were it to run now.
     int missing = 0;
     bool is_update = false;  // It writes an output that may overwrite an input.
-    bool runs_first = false, runs_last = false, done = false;
+    bool runs_first = false, runs_last = false, joins_waves = false, done = false;
   };
   enum class Turn : uint8_t { kFirst, kAsRecorded, kLast };
   using Entry = std::tuple<Turn, NodeId, uint32_t>;
@@ -181,6 +190,30 @@ class Scheduler {
     }
   }
 
+  // A loop that reads only the program's inputs stays where it is. Most belong to the optimizer,
+  // whose loops are neighbours already.
+  void find_wave_members() {
+    const auto is_source = [&](ValueId value) { return plan_.is_source(value); };
+    for (uint32_t index = 0; index < states_.size(); ++index) {
+      const FusedKernel& kernel = plan_.kernels[index];
+      State& state = states_[index];
+      state.joins_waves = may_run_side_by_side(plan_, kernel) && !state.is_update &&
+                          !state.runs_last && state.due_at == state.recorded_at &&
+                          (kernel.core || !std::ranges::all_of(kernel.reads, is_source));
+    }
+  }
+
+  // A small kernel takes along the other small ones that are ready. The layers of parallel branches
+  // thus become neighbours, which the back end runs side by side.
+  c10::SmallVector<uint32_t, 8> take_wave(uint32_t first) {
+    c10::SmallVector<uint32_t, 8> wave{first};
+    if (!states_[first].joins_waves) return wave;
+    ready_for_wave_.erase({states_[first].due_at, first});
+    while (!ready_for_wave_.empty() && std::ssize(wave) < plan_.target.threads)
+      wave.push_back(ready_for_wave_.extract(ready_for_wave_.begin()).value().second);
+    return wave;
+  }
+
   void for_each_reader(const FusedKernel& kernel, const auto& visit) const {
     for (const ValueId value : kernel.writes) {
       for (const uint32_t reader : readers_[value]) visit(states_[reader]);
@@ -197,6 +230,7 @@ class Scheduler {
                       : hurries                        ? Turn::kFirst
                                                        : Turn::kAsRecorded;
     ready_.emplace(turn, state.due_at, index);
+    if (state.joins_waves) ready_for_wave_.emplace(state.due_at, index);
   }
 
   void credit_last_reader(ValueId value) {
@@ -230,6 +264,7 @@ class Scheduler {
   std::vector<bool> is_donated_, is_replaced_;  // Inputs whose memory may be reused.
   // A kernel may stand here twice, if it came to free more.
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> ready_;
+  std::set<std::pair<NodeId, uint32_t>> ready_for_wave_;
 };
 
 void reorder(Plan& plan, bool frees_early) {
@@ -242,6 +277,17 @@ void reorder(Plan& plan, bool frees_early) {
 }
 
 }  // namespace
+
+bool may_run_side_by_side(const Plan& plan, const FusedKernel& kernel) {
+  // Nearly every kernel can keep two threads busy, and they do best to read what was just written.
+  if (plan.target.threads <= 2) return false;
+  int64_t bytes = 0;
+  for (const auto* values : {&kernel.reads, &kernel.writes}) {
+    for (const ValueId value : *values) bytes += plan.graph.type(value).bytes();
+  }
+  return bytes < kMostSideBySideBytes && !kernel.is(plan.graph, kFallible) &&
+         !kernel.is(plan.graph, kStarts);
+}
 
 void order_for_memory(Plan& plan) { reorder(plan, true); }
 void order_as_recorded(Plan& plan) { reorder(plan, false); }

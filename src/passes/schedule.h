@@ -11,4 +11,8 @@ void order_for_memory(Plan& plan);
 // The program's own order, as far as fusion leaves it possible.
 void order_as_recorded(Plan& plan);
 
+// Whether the kernel is so small that it should be a neighbour of independent ones, and share no
+// memory with them.
+bool may_run_side_by_side(const Plan& plan, const FusedKernel& kernel);
+
 }  // namespace markstep

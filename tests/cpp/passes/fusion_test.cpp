@@ -102,7 +102,7 @@ TEST(Sweeps, TakeTheUpdatesOfAllTensorsButNoLoopThatMustWait) {
     b.output(last = weight - b.input(weight.shape()), 2 * index);
   }
   b.output(last / sum(last, {0}));
-  EXPECT_EQ(cpu::count_independent_loops(b.compile(), 0), 5);
+  EXPECT_EQ(cpu::count_independent_kernels(b.compile(), 0), 5);
 }
 
 }  // namespace

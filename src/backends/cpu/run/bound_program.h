@@ -25,7 +25,7 @@ struct BoundKernel {
   Kernel run;
   std::vector<Binding> operands;
   std::vector<ValueId> writes;
-  std::span<const FusedKernel> fused;           // One, or several independent loops.
+  std::span<const FusedKernel> fused;           // One, or several independent ones.
   mutable std::optional<KernelCost> cost = {};  // It is computed when something first asks for it.
 };
 

@@ -81,8 +81,11 @@ KernelCost cost_of(const Plan& plan, std::span<const FusedKernel> sweep) {
     all.flops += each.flops;
     all.bytes += each.bytes;
   }
-  all.name = sweep.size() == 1 ? largest.name
-                               : text("{} and {} more loops", largest.name, sweep.size() - 1);
+  const bool has_core =
+      std::ranges::any_of(sweep, [](const FusedKernel& each) { return each.core.has_value(); });
+  all.name = largest.name;
+  if (sweep.size() > 1)
+    all.name += text(" and {} more {}", sweep.size() - 1, has_core ? "kernels" : "loops");
   return all;
 }
 

@@ -12,7 +12,7 @@ BoundProgram::BoundProgram(Plan finished, Workspace& shared)
     : plan(std::move(finished)), workspace(shared), first_writes(plan.donated.size(), SIZE_MAX) {
   for (const Output& output : plan.graph.outputs()) types_.push_back(plan.graph.type(output.value));
   for (size_t first = 0, count = 0; first < plan.kernels.size(); first += count) {
-    count = count_independent_loops(plan, first);
+    count = count_independent_kernels(plan, first);
     add_kernel(std::span(plan.kernels).subspan(first, count));
   }
   find_risks();
