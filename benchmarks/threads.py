@@ -10,10 +10,10 @@ import os
 import statistics
 
 import torch
+import workload_files
 
 import torch_xla.core.xla_model as xm
 import torch_xla.distributed.xla_multiprocessing as xmp
-from markstep._bench import workloads
 from markstep._bench.lazy_step import LazyStep
 
 MODELS = ("resnet18_cifar", "resnet50", "efficientnet_b0", "decoder", "mnist")
@@ -26,7 +26,7 @@ def confine(cpus):
 
 def measure(rank, flags, cpus):
     for name in flags.models:
-        step = LazyStep(workloads.build(name, None, None))
+        step = LazyStep(workload_files.build(name, flags.workloads))
         step.time(2)
         count = max(xm.mesh_reduce("count", round(0.3 / step.time(1)), min), 1)
         times = {"one": [], "one core": [], "apart": [], "two": []}
@@ -49,5 +49,6 @@ def measure(rank, flags, cpus):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS, help="as for markstep bench")
+    workload_files.add_flag(parser)
     parser.add_argument("--turns", type=int, default=7)
     xmp.spawn(measure, (parser.parse_args(), os.sched_getaffinity(0)), nprocs=2)

@@ -1,7 +1,8 @@
 """Lets a benchmark take its models from Python files, as well as from `markstep bench`.
 
 A file has a function for each model, which takes no arguments. Its result has the attributes
-`model`, `data`, `target` and `make_optimizer(parameters)`, and may have `loss(model, data, target)`.
+`model`, `data`, `target` and `make_optimizer(parameters)`. It may also have
+`loss(model, data, target)`, which is otherwise the cross entropy.
 """
 
 import dataclasses

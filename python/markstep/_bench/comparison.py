@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import statistics
 import subprocess
 import sys
 import time
@@ -24,6 +25,10 @@ _EXIT_TIMEOUT_SECONDS = 5.0
 class Outcome:
     ready: Ready
     measurements: list[Measurement]
+
+    @property
+    def median_seconds(self) -> float:
+        return statistics.median(each.seconds_per_step for each in self.measurements)
 
 
 class _Worker:
@@ -81,14 +86,19 @@ def _worker_process() -> Iterator["subprocess.Popen[bytes]"]:
 
 
 def compare(
-    model: str, batch_size: int | None, image_size: int | None, with_compile: bool, seconds: float
+    model: str,
+    batch_size: int | None,
+    image_size: int | None,
+    with_compile: bool,
+    seconds: float,
+    thread_count: int | None = None,
 ) -> dict[Engine, Outcome]:
     """Times the model's step on every engine that suits it, for about `seconds` each."""
     with contextlib.ExitStack() as processes:
 
         def start(engine: Engine) -> _Worker:
             process = processes.enter_context(_worker_process())
-            return _Worker(process, Job(engine, model, batch_size, image_size))
+            return _Worker(process, Job(engine, model, batch_size, image_size, thread_count))
 
         # One at a time, since the first steps are timed too. Eager goes first, to vet the flags.
         eager = start(Engine.EAGER)

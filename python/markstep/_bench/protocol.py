@@ -26,6 +26,7 @@ class Job:
     model: str
     batch_size: int | None
     image_size: int | None
+    thread_count: int | None  # None leaves it to PyTorch.
 
 
 @dataclass(frozen=True)

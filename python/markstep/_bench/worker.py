@@ -26,6 +26,8 @@ def _make_step(engine: Engine, workload: workloads.Workload) -> Step:
 
 def _warm_up(job: Job) -> tuple[Step, Ready]:
     torch.manual_seed(0)
+    if job.thread_count is not None:
+        torch.set_num_threads(job.thread_count)
     # Eager goes first. If another engine then fails, it is at fault, and its traceback is kept.
     is_first = job.engine is Engine.EAGER
     with workloads.explained_failures(job.model) if is_first else contextlib.nullcontext():

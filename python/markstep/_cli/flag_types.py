@@ -32,6 +32,12 @@ def seed(text: str) -> int:
     return _parse(text, int, lambda value: 0 <= value < 2**63, "a whole number from 0 to 2**63-1")
 
 
+def thread_counts(text: str) -> list[int]:
+    """Returns the counts in a list with commas, in rising order and each once."""
+    wanted = "thread counts from 1 to 1024, separated by commas"
+    return sorted({_parse(each, int, lambda n: 0 < n <= 1024, wanted) for each in text.split(",")})
+
+
 def _parse(
     text: str, convert: Callable[[str], _Number], is_valid: Callable[[_Number], bool], wanted: str
 ) -> _Number:

@@ -1,11 +1,12 @@
 """`markstep bench`. These check what it runs and prints, never how fast anything is."""
 
 import pytest
+import torch
 
-from markstep._bench import workloads
+from markstep._bench import worker, workloads
 from markstep._bench.comparison import Outcome
-from markstep._bench.protocol import Compilation, Engine, Measurement, Ready
-from markstep._cli import main
+from markstep._bench.protocol import Compilation, Engine, Job, Measurement, Ready
+from markstep._cli import bench, main
 from markstep._cli.bench import format_report
 from markstep._models import vision
 from markstep._support.errors import CommandError
@@ -90,3 +91,62 @@ def test_report_compares_medians_with_the_fastest_baseline():
         "markstep compile time: 12.5 ms in all; graphs compiled: 2",
         "markstep runs at 1.50x the speed of torch.compile, the fastest baseline",
     ]
+
+
+def test_threads_give_a_table_a_chart_and_an_image(monkeypatch, capsys, tmp_path):
+    pytest.importorskip("matplotlib")
+
+    def compare(*arguments):
+        threads = arguments[-1]
+        seconds = {Engine.EAGER: 0.004 + 0.016 / threads, Engine.MARKSTEP: 0.008 / threads}
+        ready = Ready((8, 64), "SGD", threads, [])
+        return {each: Outcome(ready, [Measurement(seconds[each], None)]) for each in seconds}
+
+    monkeypatch.setattr(bench, "compare", compare)
+    image = tmp_path / "curve.svg"
+    assert main(["bench", "mlp", "--threads", "4,1,4", "--plot", str(image)]) == 0
+    title, *lines = capsys.readouterr().out.splitlines()
+    assert title.startswith("mlp: input 8x64, SGD, float32; processors: ")
+    assert lines == [
+        "threads  markstep ms  speed-up  eager ms  speed-up  time ratio",
+        "      1        8.000     1.00x    20.000     1.00x       2.50x",
+        "      4        2.000     4.00x     8.000     2.50x       4.00x",
+        "",
+        "engine    threads  steps/s",
+        "markstep        1   125.00  " + "#" * 12,
+        "                4   500.00  " + "#" * 50,
+        "eager           1    50.00  " + "#" * 5,
+        "                4   125.00  " + "#" * 12,
+    ]
+    assert all(label in image.read_text() for label in ("markstep", "eager", "perfect scaling"))
+
+
+def test_a_worker_takes_its_thread_count():
+    before = torch.get_num_threads()
+    try:
+        _, ready = worker._warm_up(Job(Engine.EAGER, "mlp", 2, None, before + 1))
+    finally:
+        torch.set_num_threads(before)
+    assert ready.thread_count == before + 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--plot curve.png", "--plot needs --threads"),
+        ("--threads 1 --kernels", "cannot be combined with --kernels"),
+        ("--threads 1 --plot curve.txt", "ends in one of .png"),
+        ("--threads 1 --plot missing/curve.png", "cannot write 'missing/curve.png'"),
+    ],
+)
+def test_bad_scaling_flags_are_refused_before_any_timing(flags, cause, capsys):
+    assert main(["bench", "mlp", *flags.split()]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+@pytest.mark.parametrize("counts", ["", "0", "1,,2", "1,two", "2000"])
+def test_bad_thread_counts(counts, capsys):
+    with pytest.raises(SystemExit):
+        main(["bench", "mlp", "--threads", counts])
+    assert "expected thread counts from 1 to 1024" in capsys.readouterr().err
