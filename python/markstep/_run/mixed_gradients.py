@@ -9,9 +9,8 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.utils.hooks import BackwardHook
 
-from markstep._runtime.dispatch_modes import hide_from_dynamo
+from markstep._run.wrapping import transparent, wrap
 from markstep._runtime.native import engine
-from markstep._torch.patching import wrap
 
 
 def install() -> None:
@@ -21,15 +20,16 @@ def install() -> None:
             wrap(BackwardCFunction, name, _run_custom_backward)
     wrap(Tensor, "register_hook", _register_hook)
     wrap(BackwardHook, "__init__", _prepare_module_hooks)
-    hide_from_dynamo(_set_attribute, callees_too=True)
     Tensor.__setattr__ = _set_attribute  # type: ignore[method-assign, assignment, unused-ignore]
 
 
+@transparent
 def is_across(tensor: Tensor, device: torch.device) -> bool:
     """Whether one of the two is the host, and the other our device."""
     return {tensor.device.type, device.type} == {"cpu", "xla"}
 
 
+@transparent
 def _on(device: torch.device, gradient: Any) -> Any:
     if not isinstance(gradient, Tensor) or not is_across(gradient, device):
         return gradient
@@ -37,16 +37,19 @@ def _on(device: torch.device, gradient: Any) -> Any:
     return gradient.to_dense().to(device)
 
 
+@transparent
 def _beside(tensor: object, gradient: Any) -> Any:
     return _on(tensor.device, gradient) if isinstance(tensor, Tensor) else gradient
 
 
+@transparent
 def _make_root_gradients(
     original: Callable[..., Any], outputs: Sequence[object], *args: Any, **kwargs: Any
 ) -> tuple[Any, ...]:
     return tuple(map(_beside, outputs, original(outputs, *args, **kwargs)))
 
 
+@transparent
 def _run_custom_backward(original: Callable[..., Any], context: Any, *args: Any) -> Any:
     result = original(context, *args)
     gradients = list(result) if isinstance(result, tuple) else [result]
@@ -60,14 +63,17 @@ def _run_custom_backward(original: Callable[..., Any], context: Any, *args: Any)
     return tuple(gradients) if isinstance(result, tuple) else gradients[0]
 
 
+@transparent
 def _register_hook(original: Callable[..., Any], tensor: Tensor, hook: Callable[..., Any]) -> Any:
     @functools.wraps(hook)
+    @transparent
     def placed_hook(gradient: Any) -> Any:
         return _beside(gradient, hook(gradient))
 
     return original(tensor, placed_hook)
 
 
+@transparent
 def _prepare_module_hooks(
     original: Callable[..., None], self: BackwardHook, *args: Any, **kwargs: Any
 ) -> None:
@@ -78,6 +84,7 @@ def _prepare_module_hooks(
     ]
 
 
+@transparent
 def _run_module_hook(
     hook: Callable[..., Any], module: object, replaced: Sequence[object], *args: Any
 ) -> Any:
@@ -87,6 +94,7 @@ def _run_module_hook(
     return tuple(map(_beside, replaced, result))
 
 
+@transparent
 def _set_attribute(tensor: Tensor, name: str, value: Any) -> None:
     """Lets `tensor.grad` be any tensor of either side, and not a copy that would miss writes."""
     set_plainly = super(Tensor, tensor).__setattr__

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch._C import DispatchKey
 
 from markstep import _torch
-from markstep._run import autocast, mixed_gradients
+from markstep._run import autocast, mixed_aliases, mixed_gradients
+from markstep._run.wrapping import transparent, wrap
 from markstep._runtime.native import engine
-from markstep._torch.patching import wrap
 
 _TensorLists = Sequence[Sequence[Tensor | None]]
 
@@ -27,11 +27,13 @@ def enable() -> None:
     engine.enable_mixing()
     engine.follow_host()
     mixed_gradients.install()
+    mixed_aliases.install()
     wrap(torch._C, "_group_tensors_by_device_and_dtype", _group_by_first_list)
     wrap(torch._ops, "resolve_key", _resolve_key)
     autocast.install()
 
 
+@transparent
 def _group_by_first_list(
     original: Callable[..., Any], lists: _TensorLists, with_indices: bool = False
 ) -> Any:
@@ -54,6 +56,7 @@ def _group_by_first_list(
     }
 
 
+@transparent
 def _stand_in(tensor: Tensor | None, leader: Tensor | None) -> Tensor | None:
     """Returns what PyTorch's check of dtypes may see in place of `tensor`."""
     if tensor is None or leader is None or not mixed_gradients.is_across(tensor, leader.device):
@@ -64,6 +67,7 @@ def _stand_in(tensor: Tensor | None, leader: Tensor | None) -> Tensor | None:
     )
 
 
+@transparent
 def _resolve_key(original: Callable[..., Any], op: Any, key: DispatchKey) -> Any:
     """Keeps the engine's check from hiding the decompositions that `torch.compile` relies on."""
     if key == DispatchKey.AutogradXLA and key not in op.py_kernels and op.py_kernels:

@@ -75,9 +75,11 @@ bool is_cheaper_on_host(const OpRoles& op, c10::ArrayRef<c10::IValue> arguments)
 }  // namespace
 
 bool is_number(const OpRoles& op, const at::Tensor& tensor) {
-  return tensor.is_cpu() && tensor.dim() == 0 &&
-         (tensor.unsafeGetTensorImpl()->is_wrapped_number() ||
-          (op.takes_numbers && !tensor.requires_grad() && tensor.layout() == c10::kStrided));
+  if (!tensor.is_cpu() || tensor.dim() != 0) return false;
+  // A boolean is usually a mask, which the lowerings take only as a tensor.
+  return tensor.unsafeGetTensorImpl()->is_wrapped_number() ||
+         (op.takes_numbers && !tensor.requires_grad() && tensor.layout() == c10::kStrided &&
+          tensor.scalar_type() != c10::kBool);
 }
 
 std::optional<c10::Device> place_of_call(const OpRoles& op, c10::ArrayRef<c10::IValue> arguments) {

@@ -138,6 +138,16 @@ def case_views_stay_views(dev):
     return x, other, w.type_as(x.double()), w.new_ones(2) + x[:, 0]
 
 
+def case_older_ways_of_aliasing(dev):
+    x, w = torch.zeros(3), dev(torch.randn(3))
+    for alias in (torch.FloatTensor(w), x.new(w), torch.empty(0).set_(w.untyped_storage())):
+        alias.mul_(2)
+    for alias in (w.new(x), w.new_empty(0).set_(x.untyped_storage(), 1, (2,))):
+        alias.add_(w[0])
+    kinds = (torch.FloatTensor, torch.LongTensor, torch.sparse.FloatTensor)
+    return x, w, torch.LongTensor([1, 2]), [isinstance(w, kind) for kind in kinds]
+
+
 def case_sparse_operands(dev):
     adjacency, w = torch.randn(4, 4).relu(), parameter(dev, 4, 3)
     table = nn.Embedding(5, 3, sparse=True)
@@ -252,6 +262,13 @@ def case_autocast_gives_the_hosts_dtypes(dev):
                 with torch.autocast(side, enabled=False):
                     results += [layer(x), x @ x]
     return [each.dtype for each in (*results, layer(x))]
+
+
+def case_autocast_in_torchscript(dev):
+    source = "def f(x, w):\n    return x @ w, (x @ w).prod()\n"
+    x, w = torch.randn(2, 2), dev(torch.randn(2, 2))
+    with torch.autocast("cpu"):
+        return [each.dtype for each in torch._C.CompilationUnit(source).f(x, w)]
 
 
 def case_autocast_in_training(dev):

@@ -1,4 +1,4 @@
-"""Calls the entries of `op_db` with their tensors on both sides, and prints what differs from eager."""
+"""Calls each entry of `op_db` with tensors on both sides, and prints what differs from eager."""
 
 import contextlib
 import itertools
@@ -11,6 +11,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from markstep._run import mixing
 
 SAMPLES = 3
+# Its CPU kernel takes bfloat16 only because autocast casts for the ops that it calls in turn.
+EXCEPTIONS = {"linalg.polar"}
 MODES = {
     "with gradients": contextlib.nullcontext,
     "in inference": torch.inference_mode,
@@ -74,7 +76,7 @@ def main():
     warnings.simplefilter("ignore")
     mixing.enable()
     for op in op_db:
-        if torch.float32 not in op.dtypes:
+        if torch.float32 not in op.dtypes or op.name in EXCEPTIONS:
             continue
         samples = op.sample_inputs("cpu", torch.float32, requires_grad=op.supports_autograd)
         for sample, mode in itertools.product(itertools.islice(samples, 0, 3 * SAMPLES, 3), MODES):

@@ -25,3 +25,8 @@ def outcomes():
 def test_acts_as_plain_pytorch(outcomes, name):
     if outcomes[name]:
         pytest.fail(outcomes[name], pytrace=False)
+
+
+@pytest.mark.full
+def test_op_db():
+    assert run_python(Path(__file__).with_name("mixed_op_db.py")).stdout == ""
