@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from markstep._run import moving
+from markstep._run.sides import is_on_device
 from markstep._run.wrapping import hide_wrappers, transparent, wrap
 from markstep._runtime.dispatch_modes import hide_from_dynamo
 from markstep._runtime.host_memory import alias_on_host
@@ -26,7 +27,6 @@ _INFORMED_PACKAGES = ("torch", "markstep", "torch_xla", "safetensors")
 _ACTING_FOR_THE_SCRIPT = ("torch.testing", "torch.nn.modules.module")
 _ABSENT = object()
 
-_is_on_device: Callable[[Tensor], bool] = vars(torch._C.TensorBase)["is_xla"].__get__
 # What `Tensor` itself held under each name that is masked now.
 _replaced: dict[str, Any] = {}
 # The host memory behind each pointer that the script was given.
@@ -77,7 +77,7 @@ class _Property(_Mask):
         if (
             tensor is not None
             and _is_script(sys._getframe(1).f_globals.get("__name__"))
-            and _is_on_device(tensor)
+            and is_on_device(tensor)
         ):
             return self._replacement
         return self._get(tensor, owner)
@@ -105,7 +105,7 @@ def _call(replacement: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def _side(tensor: Tensor) -> torch.device:
     """Where a conversion to "the CPU" leaves the tensor."""
-    return tensor.device if tensor.is_xla else _CPU
+    return tensor.device if is_on_device(tensor) else _CPU
 
 
 def _names_cpu(value: object) -> bool:
@@ -115,14 +115,14 @@ def _names_cpu(value: object) -> bool:
 
 
 def _is_cpu_tensor(value: object) -> bool:
-    return isinstance(value, Tensor) and (value.is_cpu or value.is_xla)
+    return isinstance(value, Tensor) and (value.is_cpu or is_on_device(value))
 
 
 @transparent
 def _to(method: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     if args and _is_cpu_tensor(args[0]):
         args = (_side(tensor), args[0].dtype, *args[1:])
-    elif _is_on_device(tensor):
+    elif is_on_device(tensor):
         if args and _names_cpu(args[0]):
             args = (tensor.device, *args[1:])
         elif _names_cpu(kwargs.get("device")):
@@ -132,9 +132,9 @@ def _to(method: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -
 
 @transparent
 def _cpu(method: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-    if _is_on_device(tensor):
+    if is_on_device(tensor):
         moving.take_results([tensor])
-    if _is_on_device(tensor) and not args:
+    if is_on_device(tensor) and not args:
         return tensor.to(tensor.device, **kwargs)
     return method(*args, **kwargs)
 
@@ -148,7 +148,7 @@ def _type_as(method: Callable[..., Any], tensor: Tensor, other: Any) -> Any:
 
 @transparent
 def _type(method: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-    if not _is_on_device(tensor):
+    if not is_on_device(tensor):
         return method(*args, **kwargs)
     # PyTorch reads the arguments, for a tensor that has no elements to copy.
     result = torch.empty(0, dtype=tensor.dtype, device="cpu").type(*args, **kwargs)
@@ -158,11 +158,11 @@ def _type(method: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any)
 
 
 def _get_device(method: Callable[..., Any], tensor: Tensor) -> Any:
-    return -1 if _is_on_device(tensor) else method()
+    return -1 if is_on_device(tensor) else method()
 
 
 def _is_shared(method: Callable[..., Any], tensor: Tensor) -> Any:
-    return False if _is_on_device(tensor) else method()
+    return False if is_on_device(tensor) else method()
 
 
 def _data_ptr(method: Callable[..., Any], tensor: Tensor) -> Any:
@@ -175,13 +175,13 @@ def _data_ptr(method: Callable[..., Any], tensor: Tensor) -> Any:
 
 @transparent
 def _numpy(method: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-    if kwargs == {"force": True} and _is_on_device(tensor):
+    if kwargs == {"force": True} and is_on_device(tensor):
         return tensor.detach().resolve_conj().resolve_neg().numpy(*args)
     return method(*args, **kwargs)
 
 
 def _share_memory(method: Callable[..., Any], tensor: Tensor) -> Any:
-    if _is_on_device(tensor):
+    if is_on_device(tensor):
         moving.bring_home([tensor])
     return method()
 

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from markstep._run.sides import is_on_device
 from markstep._run.wrapping import transparent, wrap
 from markstep._runtime.host_memory import alias_on_host
 from markstep._runtime.native import engine
@@ -34,7 +35,7 @@ def _on_host(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _alias(tensor: Tensor) -> Tensor:
-    if not tensor.is_xla:
+    if not is_on_device(tensor):
         return tensor
     # A script that reduces its gradients one by one would otherwise run a program for each.
     engine.submit(tensor.get_device())

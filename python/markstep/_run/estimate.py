@@ -10,17 +10,24 @@ from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 from torch.nn.modules.pooling import _AdaptiveAvgPoolNd, _AvgPoolNd, _MaxPoolNd
 
-from markstep._run.work import Work, size_of
+from markstep._run.work import Work, optimizers, size_of
+
+_USUAL_BATCH_SIZE = 32
 
 
 def estimate(module: nn.Module, inputs: list[Tensor]) -> Work:
     """Supposes that the layers run once each, in the order of their definition."""
-    work = Work.begin(module, size_of(inputs))
+    # Before it builds an optimizer, a script may try its model on one sample. The graph of that
+    # call often lives on and holds the parameters, so they move now or never.
+    is_trial = not optimizers
+    work = Work.begin(module, size_of(inputs), expects_optimizer=is_trial)
     largest = max(inputs, key=lambda each: size_of([each]), default=None)
     if type(largest) is not Tensor or largest.is_nested or largest.dim() == 0:
         return work
+    scale = max(_USUAL_BATCH_SIZE / max(len(largest), 1), 1) if is_trial else 1
     # A layer's output has `width` features at each position, such as a pixel or a token.
-    positions, width, widths, is_image = float(largest.numel()), 1, set(), False
+    positions, width, is_image = float(largest.numel()), 1, False
+    widths: set[int] = set()
     for layer in module.modules():
         if features := _features(layer):
             taken, given = features
@@ -35,7 +42,7 @@ def estimate(module: nn.Module, inputs: list[Tensor]) -> Work:
         if isinstance(layer, _AdaptiveAvgPoolNd):
             positions = len(largest)
         positions /= _shrinking(layer, largest.dim() - 2)
-        work.add_layer(layer, int(positions * width))
+        work.add_layer(layer, int(positions * width * scale))
     return work
 
 

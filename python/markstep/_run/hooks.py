@@ -48,13 +48,23 @@ def install() -> None:
     _watch_module_calls()
     wrap(torch.autograd, "_engine_run_backward", _run_backward)
     wrap(dataloader._BaseDataLoaderIter, "__next__", functools.partial(_pass_through, False))
+    wrap(Optimizer, "add_param_group", _add_group)
     register_optimizer_step_post_hook(_after_update)
     nn.modules.module.register_module_parameter_registration_hook(_after_new_parameter)
     for module_name in _NEED_THE_HOST:
         when_imported(module_name, functools.partial(_keep_on_host, module_name))
     # Its reducer must get parameters that will not move.
     wrap(nn.parallel.DistributedDataParallel, "__init__", _run_on_host)
+    wrap(sys, "excepthook", _show_exception)
     os.register_at_fork(after_in_child=lambda: placement.after_fork(get_ident()))
+
+
+def _show_exception(original: Callable[..., Any], kind: type, error: Any, traceback: Any) -> None:
+    is_own = isinstance(error, BaseException) and error.__traceback__ is traceback
+    if is_own and not placement.has_stepped_aside:
+        hide_wrappers(error)
+        traceback = error.__traceback__
+    original(kind, error, traceback)
 
 
 def _note_torch_xla() -> None:
@@ -114,6 +124,15 @@ def _run_backward(original: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     if not is_nested and not creates_graph:
         placement.after_backward()
     return result
+
+
+@transparent
+def _add_group(
+    original: Callable[..., Any], optimizer: Optimizer, /, *args: Any, **kwargs: Any
+) -> Any:
+    if not torch.compiler.is_compiling():
+        placement.note_optimizer(optimizer)
+    return original(optimizer, *args, **kwargs)
 
 
 @transparent

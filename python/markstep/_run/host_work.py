@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from torch.utils.data._utils import collate
 
 from markstep._run import moving, stand_ins
+from markstep._run.sides import is_on_device
 from markstep._run.wrapping import transparent, wrap
 
 _SEARCH_DEPTH = 5
@@ -40,7 +41,7 @@ def _begin_epoch(original: Callable[..., Any], loader: DataLoader[Any]) -> Any:
 
 def _device_tensors(value: object, depth: int) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
-        if type(value) is Tensor and value.is_xla:
+        if type(value) is Tensor and is_on_device(value):
             yield value
     elif depth and isinstance(value, Dataset) and hasattr(value, "__dict__"):
         for item in vars(value).values():
@@ -57,13 +58,13 @@ def _device_tensors(value: object, depth: int) -> Iterator[Tensor]:
 def _collate(stack: Callable[..., Any], batch: Sequence[Any], **options: Any) -> Any:
     """A worker stacks its batch in shared memory, which is the host's."""
     if get_worker_info() is not None:
-        batch = [x.cpu() if isinstance(x, Tensor) and x.is_xla else x for x in batch]
+        batch = [x.cpu() if isinstance(x, Tensor) and is_on_device(x) else x for x in batch]
     return stack(batch, **options)
 
 
 def _send(tensor: Tensor) -> Any:
     """Sending a tensor to another process moves it into shared memory, on the CPU as well."""
-    if tensor.is_xla:
+    if is_on_device(tensor):
         moving.bring_home([tensor])
     return reductions.reduce_tensor(tensor)  # type: ignore[no-untyped-call, unused-ignore]
 
@@ -80,6 +81,10 @@ def _look_up_rows(
 ) -> Any:
     """A table with a sparse gradient must be on the host, and only this call may show that."""
     is_sparse = args[position] if len(args) > position else kwargs.get("sparse")
-    if is_sparse and weight.is_xla and (table := stand_ins.parameter_behind(weight)) is not None:
+    if (
+        is_sparse
+        and is_on_device(weight)
+        and (table := stand_ins.parameter_behind(weight)) is not None
+    ):
         moving.pin_to_host(weight := table)
     return original(input, weight, *args, **kwargs)

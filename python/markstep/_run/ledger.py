@@ -15,7 +15,7 @@ _ALLOWANCE = 20_000_000
 _MOST_CREDIT = 25 * _ALLOWANCE
 _FIRST_REVIEW, _CALLS_BETWEEN_REVIEWS = 8, 32
 
-_PROGRAM_COST = 40_000
+_PROGRAM_COST = 60_000
 _RECORDED_NODE_COST = 150
 _COMPILED_NODE_COST = 3_000
 _BYTE_COST = 1 / 16
@@ -23,14 +23,14 @@ _FALLBACK_COST = 10_000
 # These are no faster than PyTorch's, and their operands are stored and copied. They and the
 # fallbacks cost this many layers' outputs.
 _SCATTERS = ("xla::index_add", "xla::scatter_add", "xla::scatter_reduce")
-_SCATTER_LAYERS, _FALLBACK_LAYERS = 4, 1
+_SCATTER_LAYERS, _FALLBACK_LAYERS = 2, 1
 
 
 class Ledger:
     def __init__(self) -> None:
         self._balance = 0.0
         self._calls_left = _FIRST_REVIEW
-        self._saved = self._activations = 0.0
+        self._saved = self._output_elements = 0.0
         self._layers = 0
         self._last = _read_counts()
         self._costs: dict[str, float] = {}
@@ -38,7 +38,7 @@ class Ledger:
 
     def add_call(self, work: Work, size: int, is_training: bool, updates: bool) -> None:
         self._saved += work.saving(size, is_training, updates)
-        self._activations += abs(work.activations) * size / work.size
+        self._output_elements += work.output_elements * size / work.size
         self._layers += work.layers
         self._calls_left -= 1
         if self._calls_left == 0:
@@ -57,7 +57,7 @@ class Ledger:
     def _review(self) -> None:
         now = _read_counts()
         new, self._last = now - self._last, now
-        layer = self._activations / max(self._layers, 1)
+        layer = self._output_elements / max(self._layers, 1)
         nodes_per_program = new["nodes"] / max(new["programs"], 1)
         self._costs = {
             "it reads a value after too little work": new["programs"] * _PROGRAM_COST,
@@ -72,7 +72,7 @@ class Ledger:
         gain = max(self._saved, 0) - sum(self._costs.values())
         self._balance = min(self._balance + gain, _MOST_CREDIT)
         self.has_paid |= self._balance > _ALLOWANCE
-        self._saved = self._activations = self._layers = 0
+        self._saved = self._output_elements = self._layers = 0
         self._calls_left = _CALLS_BETWEEN_REVIEWS
 
 

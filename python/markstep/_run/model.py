@@ -34,6 +34,7 @@ class Model:
     def __init__(self, module: nn.Module, forget: Callable[[Any], object]) -> None:
         self.module = weakref.ref(module, forget)
         self.name = type(module).__name__
+        self.has_parameters = next(module.parameters(), None) is not None
         self.outcome: str | None = None  # For the summary.
         self.work: Work | None = None
         self.looks = Backoff()
@@ -45,6 +46,7 @@ class Model:
         self.last_graph = -1
         self._recent_size = 0.0
         self._failed_stays = 0
+        self._new_optimizers = Backoff()
 
     def note_work(self, counted: Work, is_committed: bool) -> None:
         """A model that is committed to the host leaves it only for much larger inputs."""
@@ -55,7 +57,13 @@ class Model:
             self.least_size = max(counted.least_paying_size(), floor)
 
     def note_size(self, size: int) -> None:
-        self._recent_size += (size - self._recent_size) / _RECENT_CALLS
+        recent = self._recent_size or size
+        self._recent_size = recent + (size - recent) / _RECENT_CALLS
+
+    def reconsider(self) -> None:
+        """Forgets a verdict that was reached without knowing the optimizer."""
+        if self.may_follow and not self.is_on_device and self._new_optimizers.is_due():
+            self.work, self.least_size, self.looks = None, 0, Backoff()
 
     def leave_device(self) -> None:
         self.is_on_device, self.looks = False, Backoff()

@@ -14,6 +14,7 @@ from torch import Tensor, UntypedStorage, nn
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from markstep._run import memory_map
+from markstep._run.sides import is_on_device
 from markstep._runtime import host_memory
 from markstep._runtime.storages import flat_tensor, has_own_storage, view_like
 
@@ -149,7 +150,7 @@ def bring_home(tensors: Iterable[Tensor]) -> None:
     """Moves the leaves among these to the host. What else shares their memory goes on sharing."""
     tensors = list(tensors)
     with torch._C.DisableTorchFunction():
-        on_device = [each for each in (*tensors, *_gradients_of(tensors)) if each.is_xla]
+        on_device = [each for each in (*tensors, *_gradients_of(tensors)) if is_on_device(each)]
         groups = _group_by_storage(on_device)
     while groups:
         group = groups.pop()
@@ -184,7 +185,7 @@ def take_results(tensors: Iterable[Tensor], submit: Callable[[], None] = lambda:
         each
         for each in tensors
         if type(each) is Tensor
-        and each.is_xla
+        and is_on_device(each)
         and not each.requires_grad
         and each._use_count() == 1
         and _is_pending(each)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from markstep._run import memory_map
+from markstep._run.sides import is_on_device
 
 # The function with which pybind11 takes a tensor argument, as the linker names it.
 _TENSOR_ARGUMENT = b"_ZN8pybind116detail11type_casterIN2at6TensorE"
@@ -83,7 +84,7 @@ def _of_state(tensor: Tensor) -> str | None:
     if reason := _of_input(tensor):
         return reason
     # Other processes write such memory all the time, so each op would need a new copy.
-    is_shared = tensor.requires_grad and tensor.is_cpu and tensor.is_shared()
+    is_shared = tensor.requires_grad and tensor.is_cpu and tensor.is_shared()  # type: ignore[no-untyped-call, unused-ignore]
     return "it is in shared memory" if is_shared else None
 
 
@@ -93,6 +94,6 @@ def _of_input(tensor: Tensor) -> str | None:
     with torch._C.DisableTorchFunction():
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
             return "it uses sparse, nested or quantized tensors"
-        if not (tensor.is_cpu or tensor.is_xla):
+        if not (tensor.is_cpu or is_on_device(tensor)):
             return f"it is on the {tensor.device.type} device"
     return None

@@ -14,6 +14,7 @@ import _markstep_frameworks
 from markstep._run import obstacles, summary, work
 from markstep._run.estimate import estimate
 from markstep._run.model import Model
+from markstep._run.sides import is_on_device
 from markstep._run.work import Work
 from markstep._run.wrapping import transparent
 
@@ -89,7 +90,14 @@ class Placement:
             self._session.after_backward()
             self.summary.count_backward_pass()
 
+    def note_optimizer(self, optimizer: Optimizer) -> None:
+        work.optimizers.add(optimizer)
+        for model in list(self._models.values()):
+            model.reconsider()
+
     def after_update(self, optimizer: Optimizer) -> None:
+        if optimizer not in work.optimizers:  # It was loaded, or is older than our hooks.
+            self.note_optimizer(optimizer)
         if (session := self._session) is None or _is_being_traced():
             return
         session.after_update()
@@ -142,7 +150,9 @@ class Placement:
             self._session.before_call()
             if is_alone and self._session.should_retreat():
                 self._retreat(self._session)
-        belongs = model.is_on_device or (model.may_follow and any(map(_is_on_device, call.inputs)))
+        belongs = model.is_on_device or (
+            model.may_follow and any(map(_is_plain_on_device, call.inputs))
+        )
         if not belongs and call.size < model.least_size:
             return False
         if not belongs and model.work and not _pays(call):
@@ -159,7 +169,9 @@ class Placement:
         model.was_wanted = (
             belongs
             or _pays(call)
-            or any(map(_is_on_device, call.module.parameters()))  # It is a copy of one that moved.
+            or any(
+                map(_is_plain_on_device, call.module.parameters())
+            )  # It is a copy of one that moved.
         )
         if model.was_wanted and is_alone:
             self._move(call)
@@ -224,7 +236,7 @@ class Placement:
         # run would do the same, so the model must not go on with the device's.
         is_committed = has_drawn and call.is_training and not model.was_wanted
         model.note_work(counted, is_committed)
-        if model.outcome is None and next(call.module.parameters(), None) is not None:
+        if model.outcome is None:
             self._set_outcome(model, summary.stayed("the device would save too little"))
 
     def _retreat(self, session: "Session") -> None:
@@ -238,13 +250,13 @@ class Placement:
         return [each for each in list(self._models.values()) if each.is_on_device]
 
     def _set_outcome(self, model: Model, outcome: str) -> None:
-        if outcome != model.outcome:
+        if outcome != model.outcome and model.has_parameters:
             self.summary.note_model(model.name, model.outcome, outcome)
             model.outcome = outcome
 
 
-def _is_on_device(tensor: Tensor) -> bool:
-    return type(tensor) in (Tensor, nn.Parameter) and tensor.is_xla
+def _is_plain_on_device(tensor: Tensor) -> bool:
+    return type(tensor) in (Tensor, nn.Parameter) and is_on_device(tensor)
 
 
 def _pays(call: _Call) -> bool:

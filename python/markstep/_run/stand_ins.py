@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from markstep._run.sides import is_on_device
 from markstep._run.wrapping import transparent, wrap
 from markstep._runtime.host_memory import alias_on_host
 from markstep._runtime.native import engine
@@ -85,7 +86,7 @@ def _encode(
 
 
 def _on_host(tensor: Tensor) -> Tensor:
-    return alias_on_host(tensor, fixes_size=False) if tensor.is_xla else tensor
+    return alias_on_host(tensor, fixes_size=False) if is_on_device(tensor) else tensor
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import multiprocessing.util
 import os
 import sys
 from collections import Counter
+from typing import Any
 
 import torch.distributed as dist
 
@@ -40,6 +41,7 @@ class Summary:
         self._is_silent = environment.RANK.get() not in ("", "0")
         self._is_worker = False
         self._process: int | None = None
+        self._finalizer: Any = None
         self._printed: object = (Counter(), None)
         self._backward_passes = 0
         self._print_at_exit()

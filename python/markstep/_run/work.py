@@ -6,6 +6,7 @@ come from the steps in `docs/performance.md`.
 """
 
 import math
+import weakref
 from collections import UserDict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,19 +14,31 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch._C import DisableTorchFunction
+from torch.nn.modules.conv import _ConvNd
+from torch.nn.modules.pooling import _MaxPoolNd
+from torch.optim import SGD, Optimizer
 
 # What a call must save for its model to move. A step has costs of its own that this outweighs.
 _LEAST_SAVING = 250_000
 _LAYER_COST = 5_000
 # A call with no backward pass saves this much less.
 _EVALUATION_SHARE = 1 / 3
-# These layers compute many values for each that they return.
-_HIDDEN_VALUES = {nn.RNNBase: 8, nn.MultiheadAttention: 6}
-# These run on PyTorch's own kernels, with copies around them. An element costs this many units.
-_SLOW_LAYERS = (nn.Conv3d, nn.ConvTranspose3d, nn.LazyConv3d, nn.LazyConvTranspose3d)
-_SLOW_COST = 4
+# What an element costs that goes through PyTorch's own kernels, with copies around them.
+_SLOW = -4
+# The units for an element of a layer's output, where that is not 1. The first match counts.
+_LAYER_WEIGHTS: dict[Any, float] = {
+    nn.Conv3d | nn.ConvTranspose3d: _SLOW,
+    nn.RNNBase: 8,  # It computes many values for each that it returns, as attention does.
+    nn.MultiheadAttention: 6,
+    _ConvNd | _MaxPoolNd | nn.Dropout: 2,
+    nn.Linear: 0.25,  # A matmul is near the machine's peak either way.
+}
+# The units for a parameter's element under SGD with momentum. Adam makes four times as many passes.
+_MOMENTUM_WEIGHT = 0.25
 # A larger dict is a vocabulary or the like, and no batch.
 _MOST_KEYS = 256
+
+optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 
 
 def tensors_in(values: Iterable[Any], depth: int = 2) -> list[Tensor]:
@@ -43,7 +56,7 @@ def tensors_in(values: Iterable[Any], depth: int = 2) -> list[Tensor]:
     return found
 
 
-def size_of(tensors: list[Tensor]) -> int:
+def size_of(tensors: Iterable[Tensor]) -> int:
     """Returns the number of elements, and at least 1. A tensor subclass does not see the call."""
     size = 1
     for tensor in tensors:
@@ -64,29 +77,36 @@ class Work:
     """What one call of a model did, on inputs with `size` elements."""
 
     size: int
-    parameters: int
-    activations: int = 0
+    # The units that the device saves on an update, and on the layers.
+    update: float
+    activations: float = 0
     layers: int = 0
+    output_elements: int = 0
     # The parameters' elements that stay on the host, and that each call copies.
     copied: int = 0
 
     @classmethod
-    def begin(cls, module: nn.Module, size: int) -> "Work":
-        trained = [
-            x for x in module.parameters() if x.requires_grad and not nn.parameter.is_lazy(x)
-        ]
-        costs = (-_SLOW_COST if each.is_complex() else 1 for each in trained)
-        return cls(
-            size, sum(cost * each.numel() for cost, each in zip(costs, trained, strict=True))
-        )
+    def begin(cls, module: nn.Module, size: int, expects_optimizer: bool = False) -> "Work":
+        weights = {
+            id(parameter): _update_weight(optimizer, group)
+            for optimizer in list(optimizers)
+            for group in getattr(optimizer, "param_groups", ())
+            for parameter in group["params"]
+        }
+        update = 0.0
+        for each in module.parameters():
+            if each.requires_grad and not nn.parameter.is_lazy(each):
+                weight = _SLOW if each.is_complex() else weights.get(id(each), expects_optimizer)
+                update += weight * each.numel()
+        return cls(size, update)
 
     def add_layer(self, module: nn.Module, output_size: int) -> None:
         """Counts a call of one of the model's modules. A mere container has no work of its own."""
         if module._modules and not module._parameters:
             return
-        weight = next((n for kind, n in _HIDDEN_VALUES.items() if isinstance(module, kind)), 1)
-        weight = -_SLOW_COST if isinstance(module, _SLOW_LAYERS) else weight
+        weight = next((n for kind, n in _LAYER_WEIGHTS.items() if isinstance(module, kind)), 1)
         self.activations += weight * output_size
+        self.output_elements += output_size
         self.layers += 1
 
     def saving(self, size: int, is_training: bool, updates: bool) -> float:
@@ -94,7 +114,7 @@ class Work:
         saved = self.activations * size / self.size - _LAYER_COST * self.layers
         if not is_training:
             return saved * _EVALUATION_SHARE - self.copied
-        return saved - self.copied + (self.parameters - self.copied if updates else 0)
+        return saved - self.copied + (self.update if updates and not self.copied else 0)
 
     def pays(self, size: int, is_training: bool) -> bool:
         return self.saving(size, is_training, updates=True) >= _LEAST_SAVING
@@ -104,3 +124,12 @@ class Work:
         if self.activations <= 0:
             return 0 if self.pays(self.size, is_training=True) else math.inf
         return missing * self.size / self.activations
+
+
+def _update_weight(optimizer: Optimizer, group: dict[str, Any]) -> float:
+    """The device makes one pass over a parameter, so it saves the others that PyTorch would."""
+    if group.get("fused"):
+        return 0
+    if isinstance(optimizer, SGD):
+        return _MOMENTUM_WEIGHT if group.get("momentum") else 0
+    return 1

@@ -5,12 +5,14 @@
 
 import functools
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 from markstep._runtime.dispatch_modes import hide_from_dynamo
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+# These stand in for functions of PyTorch's, too.
+_WRAPPING_MODULES = ("markstep._torch.", "markstep._run.mixing", "markstep._run.mixed_gradients")
 _transparent_code: set[CodeType] = set()
 
 
@@ -22,9 +24,20 @@ def transparent(function: _Function) -> _Function:
 
 
 def hide_wrappers(error: BaseException) -> None:
-    """Drops the transparent frames at the head of the traceback. A bare `raise` adds none back."""
-    while (head := error.__traceback__) and head.tb_frame.f_code in _transparent_code:
-        error.__traceback__ = head.tb_next
+    """Drops our wrappers' frames from the traceback. A bare `raise` adds none back."""
+    while error.__traceback__ and _is_wrapper(error.__traceback__.tb_frame):
+        error.__traceback__ = error.__traceback__.tb_next
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        if _is_wrapper(entry.tb_next.tb_frame):
+            entry.tb_next = entry.tb_next.tb_next
+        else:
+            entry = entry.tb_next
+
+
+def _is_wrapper(frame: FrameType) -> bool:
+    module = str(frame.f_globals.get("__name__"))
+    return frame.f_code in _transparent_code or module.startswith(_WRAPPING_MODULES)
 
 
 def wrap(owner: object, name: str, replacement: Callable[..., Any]) -> None:

@@ -9,6 +9,7 @@ import ctypes
 import importlib
 import io
 import json
+import os
 import pickle
 import sys
 import tempfile
@@ -25,7 +26,8 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from markstep._run import hooks
 
-WIDTH = 512  # A square layer of this width has enough parameters to move.
+WIDTH = 512  # Under Adam, a square layer of this width has enough parameters to move.
+PACKAGE = os.path.dirname(os.path.dirname(hooks.__file__))
 CASES = {}
 is_reference = False
 
@@ -59,7 +61,7 @@ def net(*middle):
 
 def widening_net(*middle):
     """Its layers do not show how large its activations are."""
-    wide = nn.Unflatten(1, (4, 1)), nn.Upsample(scale_factor=8192), *middle
+    wide = nn.Unflatten(1, (4, 1)), nn.Upsample(scale_factor=16384), *middle
     return nn.Sequential(nn.Linear(WIDTH, 4), *wide, nn.AdaptiveAvgPool1d(1), nn.Flatten())
 
 
@@ -67,8 +69,13 @@ def batch(rows=8):
     return torch.randn(rows, WIDTH), torch.randint(4, (rows,))
 
 
+def adam(model):
+    """A large epsilon keeps a tiny gradient's rounding from deciding the update."""
+    return torch.optim.Adam(model.parameters(), 0.01, eps=0.1)
+
+
 def train(model, steps=3, optimizer=None, call=None):
-    optimizer = optimizer or torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
+    optimizer = optimizer or adam(model)
     losses = []
     for _ in range(steps):
         inputs, labels = batch()
@@ -83,11 +90,11 @@ def train(model, steps=3, optimizer=None, call=None):
 @case
 def a_model_and_its_optimizer_move():
     model = net(nn.BatchNorm1d(WIDTH))
-    optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
+    optimizer = adam(model)
     steps = counter("MarkStep")
     losses = train(model, 4, optimizer)
     expect(model, on_device=True)
-    expect(optimizer.state[model[0].weight]["momentum_buffer"], on_device=True)
+    expect(optimizer.state[model[0].weight]["exp_avg"], on_device=True)
     assert is_reference or counter("MarkStep") - steps == 4
     return losses, model.state_dict()
 
@@ -102,11 +109,22 @@ def a_tiny_model_stays():
 
 
 @case
-def work_that_the_estimate_missed_moves_after_one_step():
-    model = widening_net()
-    losses = train(model, 1)
+def plain_sgd_leaves_nothing_to_save_on_an_update():
+    model = net()
+    losses = train(model, 2, torch.optim.SGD(model.parameters(), 0.01))
     expect(model, on_device=False)
     losses += train(model, 2)
+    expect(model, on_device=True)
+    return losses
+
+
+@case
+def work_that_the_estimate_missed_moves_after_one_step():
+    model = widening_net()
+    optimizer = adam(model)
+    losses = train(model, 1, optimizer)
+    expect(model, on_device=False)
+    losses += train(model, 1, optimizer)
     expect(model, on_device=True)
     return losses, model.state_dict()
 
@@ -132,7 +150,7 @@ def steps_end_without_an_optimizer():
     model = net()
     steps = counter("MarkStep")
     for _ in range(4):
-        model(batch()[0]).square().mean().backward()
+        model(batch(WIDTH)[0]).square().mean().backward()
         for weight in model.parameters():
             weight.data -= 0.1 * weight.grad
             weight.grad.zero_()
@@ -147,7 +165,7 @@ def steps_end_without_an_optimizer():
 @case
 def closures_and_two_optimizers():
     maker, judge = nn.Linear(WIDTH, WIDTH), net()
-    first = torch.optim.SGD(judge.parameters(), 0.05)
+    first = adam(judge)
     second = torch.optim.LBFGS(maker.parameters(), 0.1, max_iter=2)
     inputs, labels = batch()
 
@@ -174,7 +192,7 @@ def a_script_that_calls_forward_moves_its_loose_parameters():
             return self.layers(x) * self.scale
 
     model = Scaled()
-    optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
+    optimizer = adam(model)
     losses = train(model, 3, optimizer, call=model.forward)
     expect(model, on_device=True)
     return losses, model.scale
@@ -314,7 +332,7 @@ def files_hold_cpu_tensors():
 def torchscript_and_quantization_get_the_host():
     script(nn.Embedding(1, 1))  # It compiles a function that has a wrapper.
     model = net()
-    optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
+    optimizer = adam(model)
     inputs, results = batch()[0], []
     for convert in (
         lambda: trace(model, inputs),
@@ -369,7 +387,9 @@ def safetensors_are_saved_and_loaded():
 @case
 def what_the_device_lacks_stays():
     table = nn.Embedding(WIDTH, WIDTH, sparse=True)
-    losses = train(table, call=lambda x: table(x.argmax(1)))
+    losses = train(
+        table, 3, torch.optim.Adagrad(table.parameters()), call=lambda x: table(x.argmax(1))
+    )
     expect(table, on_device=False)
     expect_said("Embedding stayed in plain PyTorch, because it has sparse gradients")
 
@@ -378,7 +398,7 @@ def what_the_device_lacks_stays():
             return F.embedding(x.argmax(1), self.weight, sparse=True)
 
     hidden = Functional(WIDTH, WIDTH)
-    losses += train(hidden)
+    losses += train(hidden, 3, torch.optim.Adagrad(hidden.parameters()))
     expect(hidden, on_device=False)
     return losses, hidden.weight
 
@@ -386,7 +406,7 @@ def what_the_device_lacks_stays():
 @case
 def a_model_that_reads_at_every_call_goes_back():
     model = net()
-    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
+    optimizer = adam(model)
     train(model, 1, optimizer)
     expect(model, on_device=True)
     state = model.state_dict()
@@ -395,7 +415,7 @@ def a_model_that_reads_at_every_call_goes_back():
             if is_on_device(model[0].weight):
                 model(torch.zeros(1, WIDTH)).argmax().item()
     expect(model, on_device=False)
-    expect(optimizer.state[model[0].weight]["momentum_buffer"], on_device=False)
+    expect(optimizer.state[model[0].weight]["exp_avg"], on_device=False)
     expect_said("went back to plain PyTorch, because it reads a value after too little work")
     return train(model, 1, optimizer), state
 
@@ -451,15 +471,17 @@ def errors_are_eagers():
         lambda: model(torch.tensor([WIDTH])),
         lambda: F.cross_entropy(model(torch.tensor([0])), torch.tensor([4])),
         lambda: model[1](torch.ones(3)),
-        lambda: model(torch.tensor([0])).backward(),
+        lambda: torch.autograd.grad(model(torch.tensor([0])).sum(), torch.ones(1).requires_grad_()),
         lambda: model[1].weight.to("cpu", "float"),
     ):
         try:
             mistake()
         except Exception as error:
             files = [each.filename for each in traceback.extract_tb(error.__traceback__)]
-            seen.append((type(error).__name__, [each for each in files if "/_run/" in each]))
-    assert len(seen) == 5
+            seen.append(
+                (type(error).__name__, [each for each in files if each.startswith(PACKAGE)])
+            )
+    assert [frames for _, frames in seen] == [[]] * 5
     return repr(seen)
 
 
