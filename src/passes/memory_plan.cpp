@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "passes/arena.h"
+#include "passes/schedule.h"
 #include "support/arithmetic.h"
 #include "support/memory.h"
 
@@ -80,7 +81,14 @@ class MemoryPlanner {
 
   void place_temporaries(bool reuses) {
     ArenaPlanner arena;
-    for (int32_t index = 0; index < std::ssize(plan_.kernels); ++index) {
+    // Kernels that may run side by side must not reuse each other's memory.
+    std::vector<std::pair<int64_t, int64_t>> freed_by_wave;
+    for (int32_t index = 0, wave = 0; index < std::ssize(plan_.kernels); ++index) {
+      if (!joins_wave(wave, index)) {
+        for (const auto& [offset, bytes] : freed_by_wave) arena.give(offset, bytes);
+        freed_by_wave.clear();
+        wave = index;
+      }
       if (index == last_fallible_ + 1) {
         for (const auto& [offset, bytes] : free_after_checks_) arena.give(offset, bytes);
       }
@@ -108,7 +116,7 @@ class MemoryPlanner {
             !life.is_overwritten && life.output < 0 && plan_.whole(value) == value &&
             (!plan_.is_source(value) || index > last_fallible_) &&
             std::max(life.written, life.last_read) == index) {
-          arena.give(plan_.allocations[value].at, graph_.type(value).bytes());
+          freed_by_wave.emplace_back(plan_.allocations[value].at, graph_.type(value).bytes());
         }
       };
       std::ranges::for_each(kernel.reads, release);
@@ -148,6 +156,15 @@ class MemoryPlanner {
         lives_[value].last_risk = risk;
       }
     }
+  }
+
+  // Whether a kernel may run beside all those from `first` up to it.
+  bool joins_wave(int32_t first, int32_t index) const {
+    const FusedKernel& kernel = plan_.kernels[index];
+    return index - first < plan_.target.threads && may_run_side_by_side(plan_, kernel) &&
+           may_run_side_by_side(plan_, plan_.kernels[first]) &&
+           std::ranges::all_of(
+               kernel.reads, [&](ValueId value) { return lives_[value].written < first; });
   }
 
   bool is_donated_input(ValueId value) const {

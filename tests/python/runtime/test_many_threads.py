@@ -77,6 +77,18 @@ def test_parallel_branches_give_eagers_gradients_and_the_same_bits_each_time(dev
     torch.testing.assert_close(runs[1:], runs[:-1], rtol=0, atol=0)
 
 
+def test_the_layers_of_parallel_chains_run_side_by_side(device):
+    torch.manual_seed(0)
+    chains = [[torch.randn(64, 64).to(device) for _ in range(4)] for _ in range(8)]
+    with timed_kernels() as calls, step_on(16):
+        products = [((a @ b) @ c) @ d for a, b, c, d in chains]
+    assert len(calls) <= 4  # Three layers, and the ballast.
+    assert all(len(runs[0]) >= 8 for *_, runs in calls)
+    for product, (a, b, c, d) in zip(products, chains, strict=True):
+        expected = a.cpu() @ b.cpu() @ c.cpu() @ d.cpu()
+        torch.testing.assert_close(product.cpu(), expected, rtol=1e-4, atol=1e-2)
+
+
 def test_a_failure_spares_the_kernels_that_run_beside_a_poisoned_one(device):
     weights = [torch.full((32, 32), float(n)).to(device) for n in range(4)]
     rows = torch.full((32,), 10**9).to(device) + 1
