@@ -4,6 +4,8 @@
 
 #include "backends/cpu/target.h"
 #include "kernels/fixture.h"
+#include "support/dispatcher.h"
+#include "support/memory_cache.h"
 
 namespace markstep::test {
 namespace {
@@ -38,6 +40,22 @@ TEST(Partitioner, AThreadHasItsCoresCachesUntilSiblingsRun) {
   target.threads = 5;
   EXPECT_EQ(cpu::partitioner_of(target).caches, target.topology.caches);
 }
+
+// Runs the last task of each run as another thread would, and tells how much memory that took.
+class ScratchMeter final : public Dispatcher {
+ public:
+  void run(int64_t tasks, ThreadPool::Task task, Scratch& /*callers*/) override {
+    const int64_t before = memory_use().used;
+    run_task(task, tasks - 1, scratch_);
+    bytes += memory_use().used - before;
+  }
+  void rest() override {}
+
+  int64_t bytes = 0;
+
+ private:
+  Scratch scratch_;
+};
 
 class Partitions : public KernelTest {
  protected:
@@ -86,6 +104,36 @@ TEST_P(Partitions, AttentionsBackwardPassSplitsOneHead) {
   // Packing the operands and adding up the parts take at most this many of them.
   const int64_t others = 3 + Partitioner::kTasksPerThread * kThreads;
   EXPECT_GE(workers.tasks_run() - before, 16 + others);
+}
+
+TEST_P(Partitions, ScratchMemoryOfAllThreadsTogetherIsBounded) {
+  using kernels::Direction;
+  constexpr int kMany = 64;
+  constexpr Window kSame{3, 1, 1};
+  const Floats a = random_floats(1 << 22);
+  Floats result(a.size());
+  for (const auto& [side, channels] : {std::pair(32, 64), {16, 128}, {8, 256}, {4, 512}}) {
+    for (const Direction direction : {Direction::kForward, Direction::kFilterGrad}) {
+      const kernels::ImageSize image{side, side, channels};
+      const int64_t in = channels;
+      ScratchMeter meter;
+      Scratch scratch;
+      ThreadPool pool(kMany, scratch, &meter);
+      kernels
+          .convolution({direction,
+                        16,
+                        image,
+                        image,
+                        kSame,
+                        kSame,
+                        1,
+                        {9 * in, 1, 3 * in, in},
+                        {kMany, {.l2 = 2 << 20}}})
+          ->run({{a.data()}, a.data(), result.data()}, pool);
+      EXPECT_GT(meter.bytes, 0);
+      EXPECT_LT(kMany * meter.bytes, 64 << 20) << channels << " channels";
+    }
+  }
 }
 
 MS_TEST_ON_EVERY_INSTRUCTION_SET(Partitions);

@@ -27,7 +27,7 @@ STEPS = 3
 # A factor below 1e-38 becomes zero, and later ops may scale what was lost.
 UNDERFLOW = 1e-34
 THREADS = [1, 1, 2, 2, 3, 4, 5, 8, 16, 33, 64, 128]
-# The bytes of L1, L2 and L3. None is this machine's. Tiny ones cut a small problem into many blocks.
+# The bytes of L1, L2 and L3, or None for the real ones. Tiny ones cut a problem into many blocks.
 CACHES = [
     None,
     None,
