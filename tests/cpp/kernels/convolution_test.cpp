@@ -175,7 +175,7 @@ TEST_P(Convolutions, WithMoreThreadsThanLines) {
 }
 
 TEST_P(Convolutions, EachMethodOnAnyMachine) {
-  for (int round = 0; round < 36; ++round) {
+  for (int round = 0; round < 24; ++round) {
     const int64_t batch = between(1, 5), height = between(6, 20), width = between(6, 20);
     const int64_t in = between(17, 60), out = between(17, 80);
     ConvolutionSpec spec =

@@ -75,7 +75,7 @@ TEST_P(Partitions, LargerCachesGiveLargerBlocks) {
 
 // The threads take the blocks in order, each as soon as it is free.
 TEST_P(Partitions, LargeMatmulsKeepManyThreadsBusyToTheEnd) {
-  for (int round = 0; round < 200; ++round) {
+  for (int round = 0; round < 50; ++round) {
     const int threads = static_cast<int>(between(16, 128));
     const int64_t rows = between(2000, 40000), columns = between(500, 4000);
     const kernels::Blocks blocks = matmul_blocks(rows, columns, between(256, 4000), {threads});

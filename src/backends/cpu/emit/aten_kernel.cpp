@@ -161,8 +161,10 @@ Kernel sliced_aten_kernel(const Site& site, const Dims& batch_axes, std::string_
   });
   if (axis == batch_axes.end() || site.result().numel() == 0)
     return aten_kernel(site, op, arguments, returns);
-  const int64_t slices =
-      round_up(ceil_div(operand_bytes(site), partitioner.caches.l2 / 2), threads);
+  // A slice's operands fit in half of L2, if that leaves it at least one index.
+  const int64_t indices_each =
+      std::max<int64_t>(partitioner.caches.l2 / 2 / ceil_div(operand_bytes(site), shape[*axis]), 1);
+  const int64_t slices = round_up(ceil_div(shape[*axis], indices_each), threads);
   if (slices == 1) return aten_kernel(site, op, arguments, returns);
   return [call = AtenCall(site, op, arguments, returns), axis = *axis,
           edges = kernels::even_edges(shape[*axis], slices)](kernels::Addresses at,
