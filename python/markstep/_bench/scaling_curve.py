@@ -57,9 +57,10 @@ def save_image(curves: Curves, title: str, path: Path) -> None:
     per_thread = 1 / curves[Engine.MARKSTEP][counts[0]] / counts[0]
     axes.plot(counts, [per_thread * n for n in counts], ":", color="grey", label="perfect scaling")
     axes.set_xscale("log", base=2)
-    axes.set_yscale("log", base=2)
+    axes.set_yscale("log", base=2, subs=[1.5])
     axes.set_xticks(counts, map(str, counts))
     axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("{x:g}")
     axes.set(title=title, xlabel="threads", ylabel="steps per second")
     axes.grid(alpha=0.3)
     axes.legend()
