@@ -107,6 +107,10 @@ def double(x: torch.Tensor) -> torch.Tensor:
     ("call", "reason"),
     [
         (lambda x: x.cummax(0), "it has no lowering"),
+        (
+            lambda x: x.to(torch.float8_e4m3fn),
+            "its lowering does not take (Float8_e4m3fn[3,4], f32[3,4])",
+        ),
         (lambda x: x.nonzero(), "its result's shape depends on values"),
         (lambda x: x[x > 0], "a mask decides its result's shape"),
         (lambda x: x.equal(x + 1), "it returns a value to Python"),
