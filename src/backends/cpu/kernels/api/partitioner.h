@@ -48,8 +48,8 @@ constexpr int64_t largest_part(int64_t total, int64_t parts, int64_t unit = 1) {
 
 // An amount of work, in the time of one scalar multiply-add of a GEMM.
 struct Work {
-  // A core multiplies about 50 times as fast as it moves floats through memory. The two peaks that
-  // `markstep bench --kernels` prints give that ratio.
+  // An estimate of a loop's work for each element, whose operands come from beyond the cache. It
+  // only weighs loops against GEMMs, and was not measured on its own.
   static constexpr double kPerElement = 50;
 
   static constexpr Work multiply_adds(int64_t count) { return {static_cast<double>(count)}; }

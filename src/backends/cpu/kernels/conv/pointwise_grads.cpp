@@ -11,7 +11,7 @@ namespace {
 // Each block reads and writes the whole filter gradient. With four times as many weights, two
 // sweeps were about 15% quicker than one, even in an L2 of 2 MiB.
 constexpr int64_t kMostWeights = int64_t{64} << 10;
-// The rows of a block are the depth of that gradient's tiles, which needs this range to be quick.
+// The rows of a block are the depth of that gradient's tiles, so a block must not be too short.
 constexpr int64_t kLeastSweptRows = 48;
 constexpr int64_t kMostSweptRows = 192;
 
