@@ -9,13 +9,15 @@ from collections import Counter
 from markstep._run.work import Work
 from markstep._runtime.native import engine
 
-# The debt that the device may run up. It covers the first steps' compiling.
-_ALLOWANCE = 20_000_000
+# The debt that the device may run up, and the smaller one without compiling, which tends to end.
+_ALLOWANCE, _STEADY_ALLOWANCE = 20_000_000, 4_000_000
 # Earlier savings pay for a slow phase only up to here, so that a long one returns to the host.
 _MOST_CREDIT = 25 * _ALLOWANCE
 _FIRST_REVIEW, _CALLS_BETWEEN_REVIEWS = 8, 32
 
 _PROGRAM_COST = 60_000
+# A read in the middle of a step also splits the trace, waits, and stores what would have fused.
+_PARTIAL_READ_COST = 60_000
 _RECORDED_NODE_COST = 150
 _COMPILED_NODE_COST = 3_000
 _BYTE_COST = 1 / 16
@@ -28,7 +30,7 @@ _SCATTER_LAYERS, _FALLBACK_LAYERS = 2, 1
 
 class Ledger:
     def __init__(self) -> None:
-        self._balance = 0.0
+        self._balance = self._steady_balance = 0.0
         self._calls_left = _FIRST_REVIEW
         self._saved = self._output_elements = 0.0
         self._layers = 0
@@ -49,7 +51,8 @@ class Ledger:
         self._last["bytes"] += byte_count
 
     def is_overdrawn(self, times: int = 1) -> bool:
-        return self._balance < -times * _ALLOWANCE
+        is_losing_steadily = self._steady_balance < -times * _STEADY_ALLOWANCE
+        return is_losing_steadily or self._balance < -times * _ALLOWANCE
 
     def largest_cost(self) -> str:
         return max(self._costs, key=self._costs.__getitem__)
@@ -59,10 +62,13 @@ class Ledger:
         new, self._last = now - self._last, now
         layer = self._output_elements / max(self._layers, 1)
         nodes_per_program = new["nodes"] / max(new["programs"], 1)
+        compiling = new["compiles"] * nodes_per_program * _COMPILED_NODE_COST
         self._costs = {
-            "it reads a value after too little work": new["programs"] * _PROGRAM_COST,
+            "it reads a value after too little work": (
+                new["programs"] * _PROGRAM_COST + new["partial_reads"] * _PARTIAL_READ_COST
+            ),
             "its ops are too small": new["nodes"] * _RECORDED_NODE_COST - min(self._saved, 0),
-            "its shapes keep changing": new["compiles"] * nodes_per_program * _COMPILED_NODE_COST,
+            "its shapes keep changing": compiling,
             "it copies too much to and from the host": new["bytes"] * _BYTE_COST,
             "too many of its ops have no fast kernel": (
                 new["fallbacks"] * (_FALLBACK_COST + _FALLBACK_LAYERS * layer)
@@ -71,6 +77,7 @@ class Ledger:
         }
         gain = max(self._saved, 0) - sum(self._costs.values())
         self._balance = min(self._balance + gain, _MOST_CREDIT)
+        self._steady_balance = min(self._steady_balance + gain + compiling, _MOST_CREDIT)
         self.has_paid |= self._balance > _ALLOWANCE
         self._saved = self._output_elements = self._layers = 0
         self._calls_left = _CALLS_BETWEEN_REVIEWS
@@ -88,6 +95,7 @@ def _read_counts() -> Counter[str]:
     return Counter(
         programs=count("CachedCompile", "UncachedCompile"),
         compiles=count("UncachedCompile"),
+        partial_reads=count("PartialReads"),
         nodes=total("TensorsGraphSize"),
         bytes=total("InboundData") + total("OutboundData"),
         fallbacks=count(*filter(_is_fallback, names)),

@@ -498,6 +498,8 @@ def a_gpu_makes_it_step_aside():
     """It comes last, since nothing moves afterwards."""
     model, later = net(), net()
     train(model, 1)
+    loss = model(batch()[0]).sum()
+    loss.backward()  # Its graph lives on, and holds the parameters.
     is_initialized, torch.cuda.is_initialized = torch.cuda.is_initialized, lambda: not is_reference
     later(batch()[0])
     torch.cuda.is_initialized = is_initialized
