@@ -1,5 +1,7 @@
 #include "frontend/storage/buffer_bytes.h"
 
+#include <c10/core/CPUAllocator.h>
+
 #include <cstring>
 
 #include "frontend/storage/storage_view.h"
@@ -90,6 +92,13 @@ void copy_buffer_bytes(const Buffer* buffer, int64_t bytes, std::byte* to) {
   const int64_t known = buffer != nullptr ? std::min(buffer->type.bytes(), bytes) : 0;
   if (known != 0) copy_bytes(to, row_major_bytes(*buffer).get(), known, host_threads());
   std::memset(to + known, 0, bytes - known);
+}
+
+c10::Storage resizable_storage(Memory memory, int64_t bytes) {
+  c10::Storage storage = owning_storage(std::move(memory), bytes);
+  storage.unsafeGetStorageImpl()->set_allocator(c10::GetCPUAllocator());
+  storage.unsafeGetStorageImpl()->set_resizable(true);
+  return storage;
 }
 
 }  // namespace markstep::frontend

@@ -14,4 +14,7 @@ c10::Storage buffer_bytes(Device& device, const BufferPtr& buffer, int64_t bytes
 // Copies all of them to `to`. What was never written becomes zeros.
 void copy_buffer_bytes(const Buffer* buffer, int64_t bytes, std::byte* to);
 
+// A CPU storage that the script may keep. Resizing it moves it to PyTorch's own memory.
+c10::Storage resizable_storage(Memory memory, int64_t bytes);
+
 }  // namespace markstep::frontend

@@ -1,7 +1,5 @@
 #include "frontend/storage/host_mirror.h"
 
-#include <c10/core/CPUAllocator.h>
-
 #include <cstring>
 
 #include "frontend/storage/buffer_bytes.h"
@@ -75,9 +73,7 @@ c10::Storage HostMirror::lend(ByteRange range) {
     c10::Storage known(whole_->lock());
     if (known && known.data() == memory_.get()) return known;
   }
-  c10::Storage lent = owning_storage(Memory(memory_, host() + range.first), range.size());
-  lent.unsafeGetStorageImpl()->set_allocator(c10::GetCPUAllocator());
-  lent.unsafeGetStorageImpl()->set_resizable(true);
+  c10::Storage lent = resizable_storage(Memory(memory_, host() + range.first), range.size());
   if (is_whole) whole_.emplace(lent.getWeakStorageImpl());
   return lent;
 }

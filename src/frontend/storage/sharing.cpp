@@ -4,6 +4,7 @@
 #include "frontend/device/execution_ban.h"
 #include "frontend/device/watch.h"
 #include "frontend/registration.h"
+#include "frontend/storage/buffer_bytes.h"
 #include "frontend/storage/storage.h"
 
 namespace markstep::frontend {
@@ -51,6 +52,14 @@ std::optional<at::Tensor> borrow_from_host(const at::Tensor& tensor, int64_t dev
   return borrowed;
 }
 
+// An uninitialised CPU tensor like a dense one, in the engine's cached memory.
+at::Tensor empty_on_host(const at::Tensor& like) {
+  MS_REQUIRE(like.is_non_overlapping_and_dense(), "sizes {} and strides {} are not dense",
+             Dims(like.sizes()), Dims(like.strides()));
+  const Geometry geometry{from_torch(like.scalar_type()), Dims(like.sizes()), Dims(like.strides())};
+  return tensor_on(resizable_storage(allocate(geometry.end_byte()), geometry.end_byte()), geometry);
+}
+
 // The indices of the copies from the host that have been written since, even behind autograd's
 // back.
 std::vector<int64_t> find_overwritten(at::TensorList copies) {
@@ -85,6 +94,7 @@ void register_sharing() {
   ours.def("_is_shared_with_host",
            [](const at::Tensor& tensor) { return is_shared_with_host(tensor.storage()); });
   ours.def("_borrow_from_host", borrow_from_host);
+  ours.def("_empty_on_host", empty_on_host);
   ours.def("_find_overwritten", find_overwritten);
   // These look at storages, which the dispatcher would copy to resolve a conjugate or negative bit.
   for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {

@@ -183,6 +183,15 @@ def test_a_step_is_two_programs_and_its_memory_does_not_grow():
     assert max(used[3:]) <= max(used[:3])
 
 
+def test_a_large_result_is_an_ordinary_tensor_of_the_hosts():
+    x, function = torch.ones(2**19, requires_grad=True), compiled(lambda x: x.exp())
+    first, second = function(x), function(x * 2)
+    kept = second.detach().clone()
+    first.mul_(3).sum().backward()
+    torch.testing.assert_close(x.grad, 3 * x.detach().exp())
+    assert torch.equal(second.detach().resize_(2**20)[: 2**19], kept)
+
+
 def test_a_gradient_penalty_differentiates_twice():
     def penalty_gradient(wrap):
         torch.manual_seed(0)

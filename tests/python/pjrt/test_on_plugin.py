@@ -50,6 +50,7 @@ def test_ops_programs_and_training_agree_with_eager():
         "pjrt/plugin_workloads.py",
         "conformance/test_core_ops.py",
         "runtime/test_pass_options.py",
+        "runtime/test_numpy_arrays.py::test_a_part_of_a_value_in_the_back_ends_layout_is_shared",
         "runtime/test_failed_steps.py::test_bad_batches_are_skipped_as_in_eager[adam-late]",
         "runtime/test_failed_steps.py::test_writes_before_the_failure_stand_and_those_after_it_are_undone",
         "runtime/test_failed_steps.py::test_an_op_raises_though_its_result_is_dropped",

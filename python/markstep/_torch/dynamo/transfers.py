@@ -10,6 +10,8 @@ from markstep._runtime.dispatch_modes import hide_from_dynamo
 from markstep._runtime.native import engine
 
 DEVICE = torch.device("xla")
+# PyTorch gives a large tensor fresh pages, whose faults take three times as long as the copy.
+_LEAST_CACHED_BYTES = 1 << 20
 
 
 def to_device(tensor: Tensor) -> Tensor:
@@ -50,8 +52,7 @@ class Transfers:
         with torch.enable_grad():
             for result in results:
                 if id(result) not in known:
-                    is_tensor = isinstance(result, Tensor)
-                    known[id(result)] = result.to("cpu", copy=True) if is_tensor else result
+                    known[id(result)] = _download(result) if isinstance(result, Tensor) else result
         return [known[id(result)] for result in results]
 
 
@@ -68,6 +69,13 @@ def _upload(host: Tensor, may_borrow: bool) -> Tensor:
     if copy.grad_fn is not None:
         copy.grad_fn.register_prehook(_submit_backward)
     return copy
+
+
+def _download(result: Tensor) -> Tensor:
+    if result.nbytes < _LEAST_CACHED_BYTES or not result.is_contiguous():
+        return result.to("cpu", copy=True)
+    host: Tensor = torch.ops.markstep._empty_on_host.default(result)
+    return host.copy_(result)
 
 
 def _submit_backward(_gradients: Any) -> None:
