@@ -5,7 +5,7 @@ BUILD := build/release
 TORCH := torch
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: install train test test-full test-frameworks test-slow test-asan test-tsan test-xprof \
+.PHONY: install train test test-full test-frameworks test-scripts test-slow test-asan test-tsan test-xprof \
 	test-kernels test-pjrt test-gpu test-installs test-oldest bench-kernels lint format clean
 
 $(VENV)/.requirements: pyproject.toml
@@ -57,6 +57,9 @@ test-kernels: install $(VENV)/.test-requirements
 
 test-frameworks: install $(VENV)/.test-requirements $(VENV)/.frameworks-requirements
 	$(VENV)/bin/pytest -q tests/frameworks
+
+test-scripts: install $(VENV)/.test-requirements $(VENV)/.frameworks-requirements $(VENV)/.scripts-requirements
+	OMP_WAIT_POLICY=PASSIVE $(VENV)/bin/pytest -q tests/scripts
 
 test-slow: install $(VENV)/.test-requirements
 	$(VENV)/bin/pytest -q tests/slow

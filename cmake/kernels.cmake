@@ -41,8 +41,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT MARKSTEP_SANITIZE STREQ
     add_kernels(avx512 LANES 16 CAPABILITY AVX512
       FLAGS ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -Wno-uninitialized)
   endif()
-  if(MARKSTEP_TESTS)
-    # AVX-512's tile shapes in AVX2's instructions, so that any machine can test them.
+  # AVX-512's tile shapes in AVX2's instructions, for tests that cannot run the real ones.
+  file(STRINGS /proc/cpuinfo has_avx512 REGEX " avx512vl" LIMIT_COUNT 1)
+  if(MARKSTEP_TESTS AND (MARKSTEP_SANITIZE OR NOT has_avx512))
     add_kernels(wide LANES 16 CAPABILITY AVX2 FLAGS ${avx2} -O1 TEST_ONLY)
   endif()
 endif()

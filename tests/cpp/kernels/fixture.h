@@ -19,7 +19,7 @@ using Doubles = std::vector<double>;
 inline std::vector<std::string> testable_instruction_sets() {
   std::vector<std::string> names = cpu::supported_instruction_sets();
   while (names.back() != cpu::chosen_kernels().instruction_set) names.pop_back();
-  if (names.size() > 1) names.emplace_back("wide");
+  if (MARKSTEP_HAS_WIDE_KERNELS == 1 && names.size() > 1) names.emplace_back("wide");
   return names;
 }
 
