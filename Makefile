@@ -98,8 +98,9 @@ test-xprof: install $(VENV)/.test-requirements
 	XPROF_PYTHON=$(CURDIR)/build/xprof/bin/python $(VENV)/bin/pytest -q tests/python/profiler -k xprof
 
 bench-kernels: install
-	$(call build_for_tests,$(BUILD),markstep_kernel_bench)
+	$(call build_for_tests,$(BUILD),markstep_kernel_bench markstep_loop_bench)
 	$(BUILD)/markstep_kernel_bench
+	$(BUILD)/markstep_loop_bench
 
 COMMA := ,
 CXX_FILES = $(shell find include src tests benchmarks examples -name '*.h' -o -name '*.cpp')
@@ -110,7 +111,7 @@ lint: install $(VENV)/.test-requirements $(VENV)/.lint-requirements
 	$(VENV)/bin/mypy
 	$(VENV)/bin/python tools/layers.py
 	$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
-	$(call build_for_tests,$(BUILD),markstep_tests markstep_kernel_bench)
+	$(call build_for_tests,$(BUILD),markstep_tests markstep_kernel_bench markstep_loop_bench)
 	$(VENV)/bin/python tools/tidy.py $(BUILD)
 
 format: $(VENV)/.lint-requirements

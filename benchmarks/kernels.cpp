@@ -125,7 +125,7 @@ class Bench {
   static LoopSpec::Value load(int operand) {
     return {LoopSpec::Value::Kind::kLoad, DType::kF32, {operand}};
   }
-  static LoopSpec::Value apply(Function function, std::vector<int> arguments) {
+  static LoopSpec::Value apply(Function function, c10::SmallVector<int, 3> arguments) {
     return {LoopSpec::Value::Kind::kApply, DType::kF32, std::move(arguments), function};
   }
 
