@@ -1,5 +1,6 @@
 #include "support/thread_placement.h"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -32,6 +33,34 @@ cpu_set_t affinity_of(pid_t thread) {
   cpu_set_t set = {};
   sched_getaffinity(thread, sizeof set, &set);
   return set;
+}
+
+// The sets of processors to which OpenMP binds its threads. There are none unless it is asked to.
+std::vector<cpu_set_t> openmp_places() {
+  const auto find = [](const char* name) { return dlsym(RTLD_DEFAULT, name); };
+  const auto count = reinterpret_cast<int (*)()>(find("omp_get_num_places"));
+  const auto size_of = reinterpret_cast<int (*)(int)>(find("omp_get_place_num_procs"));
+  const auto read = reinterpret_cast<void (*)(int, int*)>(find("omp_get_place_proc_ids"));
+  if (count == nullptr || size_of == nullptr || read == nullptr) return {};
+  std::vector<cpu_set_t> places(count());
+  for (int place = 0; place < std::ssize(places); ++place) {
+    std::vector<int> processors(size_of(place));
+    read(place, processors.data());
+    for (const int processor : processors) CPU_SET(processor, &places[place]);
+  }
+  return places;
+}
+
+// Under OMP_PROC_BIND, OpenMP binds the main thread to one place, and new threads inherit that. The
+// user has given the process all the places, though.
+cpu_set_t processors_allowed_to(pid_t thread) {
+  static const auto& places = *new auto(openmp_places());
+  cpu_set_t allowed = affinity_of(thread);
+  const auto is_own = [&](const cpu_set_t& place) { return CPU_EQUAL(&place, &allowed); };
+  if (std::ranges::any_of(places, is_own)) {
+    for (const cpu_set_t& place : places) CPU_OR(&allowed, &allowed, &place);
+  }
+  return allowed;
 }
 
 // A refusal only leaves the thread where it was.
@@ -82,23 +111,23 @@ void CoreOwnership::observe(std::span<const SchedulerTimes> totals) {
   before_.assign(totals.begin(), totals.end());
 }
 
-void unpin_this_thread() { set_affinity(0, affinity_of(getpid())); }
+void unpin_this_thread() { set_affinity(0, processors_allowed_to(getpid())); }
 
 void ThreadPlacement::enter(int thread) {
   const std::lock_guard lock(mutex_);
   ids_[thread] = gettid();
-  if (!cores_.empty()) place(thread);
+  place(thread);
 }
 
 void ThreadPlacement::begin_work() {
   const std::lock_guard lock(mutex_);
   ids_[0] = gettid();
   // The caller is unpinned here, so its affinity is what the user or a launcher chose.
-  const cpu_set_t allowed = affinity_of(0);
-  const bool is_new = !CPU_EQUAL(&allowed, &allowed_), was_placed = !cores_.empty();
+  const cpu_set_t allowed = processors_allowed_to(0);
+  const bool is_new = !CPU_EQUAL(&allowed, &allowed_);
   if (is_new) adopt(allowed);
   const bool was_pinned = std::exchange(is_pinned_, !cores_.empty() && observe_ownership());
-  if (is_pinned_ != was_pinned || (is_new && (was_placed || !cores_.empty()))) {
+  if (is_pinned_ != was_pinned || is_new) {
     for (int thread = 1; thread < std::ssize(ids_); ++thread) place(thread);
   }
   if (is_pinned_) place(0);

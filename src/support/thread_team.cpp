@@ -119,7 +119,7 @@ void ThreadTeam::work(int own, Scratch& scratch) {
 void ThreadTeam::drain(int queue, int own, Scratch& scratch) {
   add_one(counts_[own].queue_visits);
   int64_t done = 0;
-  // A thief that is late from the last run must not swap its own range for its victim's.
+  // A thread stops stealing once a new run has filled its own queue.
   while (queue == own || !queues_.has_tasks(own)) {
     const std::optional<int64_t> index = queues_.claim(queue, queue == own);
     if (!index) break;

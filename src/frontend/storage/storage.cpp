@@ -276,7 +276,7 @@ void publish_shared_storages() {
     try {
       publish(storage);
     } catch (const c10::Error&) {
-      // The wait raises a failure of any other work too, and only once.
+      // The error may come from unrelated work, and is raised only once, so we try again.
       failure = std::current_exception();
       publish(storage);
     } catch (...) {

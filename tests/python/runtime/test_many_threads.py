@@ -9,6 +9,7 @@ from torch import nn
 
 import torch_xla
 from markstep import _engine
+from subprocesses import run_python
 
 
 @contextlib.contextmanager
@@ -109,3 +110,18 @@ def test_task_timing_gives_each_kernels_tasks_and_shows_atens_work_apart(device)
     _, _, _, aten_seconds, runs = library
     assert (aten_seconds > 0, runs) == (True, [])
     assert _engine.take_task_times() == []
+
+
+def test_binding_openmps_threads_leaves_ours_all_the_processors():
+    script = """
+import os
+allowed = os.sched_getaffinity(0)
+import torch, torch_xla
+x = torch.ones(1000, 1000, device="xla")
+older = set(os.listdir("/proc/self/task"))
+(x @ x + 1).sum().item()
+ours = set(os.listdir("/proc/self/task")) - older
+used = set().union(*(os.sched_getaffinity(int(thread)) for thread in ours))
+assert used == allowed, (used, allowed)
+"""
+    run_python("-c", script, OMP_PROC_BIND="true", OMP_NUM_THREADS="3")

@@ -107,7 +107,7 @@ struct Partitioner {
     constexpr int kWorkPerAddition = 16;
     const auto repaid = static_cast<int64_t>(
         work.amount / (Work::elements(result_floats) * kWorkPerAddition).amount);
-    // One part for each thread may take the place of the threads' scratch memory.
+    // Each thread may have a part, if all the parts fit in the budget for scratch memory.
     const int64_t one_each = threads * result_floats <= kLeastScratchFloats ? threads : 1;
     const int64_t affordable = std::max(most_parts(result_floats, operand_floats), one_each);
     return balanced(std::min({tasks(work), std::max<int64_t>(repaid, threads), affordable}));

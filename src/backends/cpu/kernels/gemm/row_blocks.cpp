@@ -30,9 +30,9 @@ class RowSearch {
             std::min(partitioner.l2_floats(),
                      partitioner.scratch_floats(shape.a_height * shape.a_width + b_floats_ +
                                                 shape.rows() * shape.all_columns()))),
-        // A chunk of a panel of one cache line stays in L1. AVX-512's are wider and come from L2,
-        // and
-        // there half or twice the depth was within 2%.
+        // A chunk of a panel that is one cache line wide stays in L1.
+        // AVX-512's panels are wider, and come from L2.
+        // For those, half or twice this depth measured within 2% of it.
         chunk_depth_(even_part(shape.depth, partitioner.l1_floats() * 3 / 4 / kLineFloats)),
         block_floats_(partitioner.l2_floats() * 3 / 8),
         quickest_(partitioner, work_) {}
