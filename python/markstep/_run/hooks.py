@@ -19,8 +19,9 @@ import _markstep_frameworks
 from markstep._run.imports import when_imported
 from markstep._run.placement import Placement
 from markstep._run.work import size_in
-from markstep._run.wrapping import hide_wrappers, transparent, wrap
+from markstep._run.wrapping import transparent, wrap
 from markstep._support import environment
+from markstep._torch.tracebacks import hide_wrappers
 
 _QUANTIZERS = ("quantize_dynamic", "quantize", "quantize_qat", "prepare", "prepare_qat", "convert")
 # What these functions make is for the CPU, and may keep a model's own tensors. By their modules.

@@ -47,6 +47,8 @@ def _is_instance(original: Callable[..., bool], kind: Any, value: object) -> boo
 def _new(original: Callable[..., Any], tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
     if args and isinstance(args[0], Tensor) and is_across(tensor, args[0].device):
         tensor = args[0].new_empty(0, dtype=tensor.dtype)
+    elif (device := kwargs.get("device")) and is_across(tensor, torch.device(device)):
+        tensor = tensor.new_empty(0, device=device)
     return original(tensor, *args, **kwargs)
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import GradientEdge
 from torch.utils.hooks import BackwardHook
 
 from markstep._run.wrapping import transparent, wrap
@@ -20,6 +21,7 @@ def install() -> None:
             wrap(BackwardCFunction, name, _run_custom_backward)
     wrap(Tensor, "register_hook", _register_hook)
     wrap(BackwardHook, "__init__", _prepare_module_hooks)
+    wrap(nn.Module, "_get_backward_hooks", _prepare_old_module_hooks)
     Tensor.__setattr__ = _set_attribute  # type: ignore[method-assign, assignment, unused-ignore]
 
 
@@ -39,6 +41,8 @@ def _on(device: torch.device, gradient: Any) -> Any:
 
 @transparent
 def _beside(tensor: object, gradient: Any) -> Any:
+    if isinstance(tensor, GradientEdge):
+        return _on(tensor.node._input_metadata[tensor.output_nr].device, gradient)
     return _on(tensor.device, gradient) if isinstance(tensor, Tensor) else gradient
 
 
@@ -65,12 +69,32 @@ def _run_custom_backward(original: Callable[..., Any], context: Any, *args: Any)
 
 @transparent
 def _register_hook(original: Callable[..., Any], tensor: Tensor, hook: Callable[..., Any]) -> Any:
+    return original(tensor, _placed(hook))
+
+
+def adopt_hooks(tensor: Tensor) -> None:
+    """Covers the hooks that a tensor got before any model moved."""
+    hooks = tensor._backward_hooks or {}
+    for key, hook in hooks.items():
+        if not hasattr(hook, "_is_placed"):
+            hooks[key] = _placed(hook)
+
+
+def _placed(hook: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(hook)
     @transparent
     def placed_hook(gradient: Any) -> Any:
         return _beside(gradient, hook(gradient))
 
-    return original(tensor, placed_hook)
+    vars(placed_hook)["_is_placed"] = True
+    return placed_hook
+
+
+@transparent
+def _prepare_old_module_hooks(original: Callable[..., Any], module: nn.Module) -> Any:
+    """The hooks of `register_backward_hook` go straight onto a node."""
+    full, old = original(module)
+    return full, [functools.partial(_run_module_hook, hook) for hook in old]
 
 
 @transparent

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, UntypedStorage, nn
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from markstep._run import memory_map
+from markstep._run import memory_map, mixed_gradients
 from markstep._run.sides import is_on_device
 from markstep._runtime import host_memory
 from markstep._runtime.storages import flat_tensor, has_own_storage, view_like
@@ -91,6 +91,8 @@ class Upload:
             group = self._groups.pop()
             byte_count += group.storage.nbytes()
             group.rebind(group.copy_to("xla"))
+            for tensor in group.tensors:
+                mixed_gradients.adopt_hooks(tensor)
         return byte_count
 
     def _is_private(self, group: Group) -> bool:

@@ -11,7 +11,16 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from markstep import _api  # noqa: F401  Starts markstep.
-from markstep._run import appearance, collectives, host_work, mixing, moving, stand_ins, work
+from markstep._run import (
+    appearance,
+    collectives,
+    extension_ops,
+    host_work,
+    mixing,
+    moving,
+    stand_ins,
+    work,
+)
 from markstep._run.imports import when_imported
 from markstep._run.ledger import Ledger
 from markstep._run.model import Backoff
@@ -117,6 +126,7 @@ def _prepare_process() -> None:
     mixing.enable()
     host_work.install()
     collectives.install()
+    extension_ops.install()
     stand_ins.install()
     appearance.enable()
     serialization.save_as_host(True)

@@ -47,7 +47,7 @@ class Summary:
         self._print_at_exit()
 
     def after_fork(self) -> None:
-        """A forked child tells only of its own models, and only if one has used the device."""
+        """A forked child tells only of its own models, and only if it trains on the device."""
         self._models.clear()
         self._backward_passes, self._is_worker = 0, True
 
@@ -55,7 +55,7 @@ class Summary:
         self._print_at_exit()
         is_rank = dist.is_available() and dist.is_initialized()
         self._is_silent |= is_rank and dist.get_rank() > 0
-        self._is_worker &= not is_rank and outcome != ON_DEVICE
+        self._is_worker &= not is_rank
         self._models[outcome, name] += 1
         if earlier is not None:
             self._models[earlier, name] -= 1
@@ -105,7 +105,8 @@ class Summary:
             )
 
     def _print(self) -> None:
-        if self._is_silent or self._is_worker or sys.stderr is None:
+        has_trained = self._backward_passes and any(x == ON_DEVICE for x, _ in self._models)
+        if self._is_silent or (self._is_worker and not has_trained) or sys.stderr is None:
             return
         with contextlib.suppress(OSError, ValueError):  # The script may have closed the stream.
             for line in self.lines():

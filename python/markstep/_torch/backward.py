@@ -13,19 +13,24 @@ from torch.autograd import Variable
 from markstep._runtime.dispatch_modes import hide_from_dynamo
 from markstep._runtime.native import engine
 from markstep._torch.patching import wrap
+from markstep._torch.tracebacks import hide_wrappers
 
 
 class _Engine(torch._C._ImperativeEngine):
     """PyTorch's Python object holds no state, so this one serves the same autograd engine."""
 
     def run_backward(self, tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        if not torch._C._is_multithreading_enabled() or not _may_reach_device(tensors):
-            return super().run_backward(tensors, *args, **kwargs)
-        torch._C._set_multithreading_enabled(False)
+        stops_threads = torch._C._is_multithreading_enabled() and _may_reach_device(tensors)
         try:
+            if stops_threads:
+                torch._C._set_multithreading_enabled(False)
             return super().run_backward(tensors, *args, **kwargs)
+        except BaseException as error:
+            hide_wrappers(error)
+            raise
         finally:
-            torch._C._set_multithreading_enabled(True)
+            if stops_threads:
+                torch._C._set_multithreading_enabled(True)
 
 
 @functools.cache

@@ -20,6 +20,8 @@ def install() -> None:
     wrap(Tensor, "__array_wrap__", _array_wrap)
     wrap(Tensor, "__dlpack__", _call_on_host)
     wrap(Tensor, "__dlpack_device__", _dlpack_device)
+    for module in (torch, torch.utils.dlpack):
+        wrap(module, "to_dlpack", _call_on_host)
 
 
 def _is_ours(tensor: Any) -> bool:
@@ -29,7 +31,7 @@ def _is_ours(tensor: Any) -> bool:
     return not tensor.is_cpu and has_device_storage(tensor)
 
 
-def _call_on_host(original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
+def _call_on_host(original: Callable[..., Any], tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
     if _is_ours(tensor):
         tensor = alias_on_host(tensor).requires_grad_(tensor.requires_grad)
     return original(tensor, *args, **kwargs)

@@ -7,8 +7,10 @@ does. What it returns must agree. `expect` checks where things really are, in th
 import copy
 import ctypes
 import importlib
+import inspect
 import io
 import json
+import operator
 import os
 import pickle
 import sys
@@ -227,6 +229,84 @@ def cpu_and_state_dict_are_aliases():
     train(model, 2)
     expect(model, on_device=True)
     return best, torch.tensor(array)
+
+
+@case
+def conversions_to_the_cpu_share_memory():
+    model = net()
+    train(model, 1)
+    bias = model[2].bias.detach()
+    torch.as_tensor(bias, device=bias.device).add_(1)
+    torch.as_tensor(bias, dtype=bias.dtype, device="cpu").add_(2)
+    torch.asarray(bias, device="cpu", copy=False).add_(4)
+    bias.to(tensor=torch.ones(1)).add_(8)
+    with torch.device("cpu"):
+        torch.as_tensor(bias).add_(16)
+    torch.from_dlpack(torch.utils.dlpack.to_dlpack(bias)).add_(32)
+    bias += bias.new([64], device=bias.device)
+    with torch.device("meta"):
+        assert torch.as_tensor([1]).is_meta
+    assert bias.apply_(lambda x: -x).map_(torch.arange(4.0), operator.add) is bias
+    expect(model, on_device=True)
+    seen = bias.untyped_storage().device, bias._typed_storage().device, bias.to.__name__
+    return model[2].bias, repr(seen)
+
+
+@case
+def compilers_still_know_the_conversions():
+    def double(x):
+        return torch.as_tensor(x) * 2
+
+    compiled = torch.compile(double, backend="eager", fullgraph=True)
+    torch._dynamo.reset()
+    return script(double)(torch.ones(2)), compiled(torch.ones(2))
+
+
+@case
+def hooks_and_edges_take_host_gradients():
+    model = net()
+    # As before the first move, the hook goes past markstep's wrapper.
+    register = inspect.unwrap(torch.Tensor.register_hook)
+    register(model[0].bias, lambda gradient: torch.ones(gradient.shape))
+    model[1].register_backward_hook(lambda _, inputs, _outputs: (torch.ones(inputs[0].shape),))
+    losses = train(model, 2)
+    expect(model, on_device=True)
+    edge = torch.autograd.graph.get_gradient_edge(model(batch()[0]))
+    return losses, torch.autograd.grad([edge], model[2].bias, [torch.ones(8, 4)])
+
+
+@case
+def an_extensions_kernel_for_all_devices_gets_host_tensors():
+    images = importlib.import_module("torchvision.io")
+    model = net()
+    train(model, 1)
+    output = model(batch()[0])
+    image = output.detach().mul(0).add(7).byte()[None]
+    expect(image, on_device=True)
+    with torch.inference_mode():
+        inferred = images.encode_png(image)
+    # PyTorch registers this op as an old extension does.
+    gradients = torch.autograd.grad(torch.ops._test.leaky_relu(output, 0.5).sum(), model[2].bias)
+    return images.encode_png(image), inferred, gradients
+
+
+@case
+def a_worker_that_only_evaluates_says_nothing():
+    def evaluate(path):
+        with open(path, "w") as sys.stderr, torch.no_grad():
+            model(batch()[0])
+            hooks.placement.summary.print_news()
+
+    model = net()
+    train(model, 1)
+    with tempfile.NamedTemporaryFile("r") as file:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        child = torch.multiprocessing.get_context("fork").Process(target=evaluate, args=[file.name])
+        child.start()
+        child.join()
+        torch.set_num_threads(threads)
+        return file.read(), child.exitcode
 
 
 @case
@@ -473,6 +553,10 @@ def errors_are_eagers():
         lambda: model[1](torch.ones(3)),
         lambda: torch.autograd.grad(model(torch.tensor([0])).sum(), torch.ones(1).requires_grad_()),
         lambda: model[1].weight.to("cpu", "float"),
+        lambda: model[1].weight.apply_(abs),
+        # These two pass only the wrappers that an import of `torch_xla` installs, too.
+        lambda: copy.deepcopy(torch.ones(1, requires_grad=True) * 2),
+        lambda: torch.autograd.Variable._execution_engine.run_backward(()),
     ):
         try:
             mistake()
@@ -481,7 +565,7 @@ def errors_are_eagers():
             seen.append(
                 (type(error).__name__, [each for each in files if each.startswith(PACKAGE)])
             )
-    assert [frames for _, frames in seen] == [[]] * 5
+    assert [frames for _, frames in seen] == [[]] * 8
     return repr(seen)
 
 
