@@ -27,7 +27,8 @@ void define_resources(py::module_& module) {
   module.def("find_container_under", find_container_under);
   module.def("thread_count", host_threads);
   module.def("assume_caches", [](const std::optional<std::array<int64_t, 3>>& bytes) {
-    cpu::assume_caches(bytes ? std::optional(Caches{(*bytes)[0], (*bytes)[1], (*bytes)[2]}) : std::nullopt);
+    cpu::assume_caches(bytes ? std::optional(Caches{(*bytes)[0], (*bytes)[1], (*bytes)[2]})
+                             : std::nullopt);
   });
   module.def("inject_faults", [](const std::string& resource, int64_t granted, int64_t refused) {
     MS_REQUIRE(resource == "memory" || resource == "thread", "there is no resource {}", resource);

@@ -18,7 +18,8 @@ inline void fill_bytes(std::byte* to, const std::byte* from, int64_t count, Thre
       std::memcpy(to + first, from + first, length);
     }
   };
-  kernels::for_each_range(workers, ceil_div(count, kAlignment), kAlignment / sizeof(float), fill_lines);
+  kernels::for_each_range(workers, ceil_div(count, kAlignment), kAlignment / sizeof(float),
+                          fill_lines);
 }
 
 // A copy between two sets of strides, in the destination's order and with as few axes as will do.

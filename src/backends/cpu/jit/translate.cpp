@@ -82,8 +82,10 @@ class Translator {
     };
     for (size_t at = 0; at < arguments.size(); ++at) {
       Step pass = transfer(Opcode::kPass, at, arguments[at].dtype);
-      for (; pass.part < arguments[at].held_parts(); ++pass.part)
-        record(pass, {arguments[at].parts[pass.part]});
+      for (int part = 0; part < arguments[at].held_parts(); ++part) {
+        pass.part = static_cast<uint8_t>(part);
+        record(pass, {arguments[at].parts[part]});
+      }
     }
     steps_.add({.opcode = Opcode::kCall, .detail = formula_.calls.size(), .level = level});
     formula_.calls.push_back(source_.instruction_for(spec_, value));
@@ -95,9 +97,10 @@ class Translator {
               .detail = static_cast<uint64_t>(stream),
               .element_bytes = static_cast<uint8_t>(size_of(value.dtype)),
               .level = Level::kEachElement};
-    for (const Parts parts = encode(value); step.part < part_count(step.element_bytes);
-         ++step.part) {
-      Term part = parts[step.part];
+    const Parts parts = encode(value);
+    for (int index = 0; index < part_count(step.element_bytes); ++index) {
+      step.part = static_cast<uint8_t>(index);
+      Term part = parts[index];
       // No store reads a load itself, so that stores need not wait for each other.
       if (steps_[part.index()].opcode == Opcode::kLoad)
         part = record(Opcode::kCopy, Lane::kI32, {part});

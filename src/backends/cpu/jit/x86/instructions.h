@@ -14,8 +14,8 @@ enum class Tuple : uint8_t { kFull, kOther };
 
 struct VectorInstruction {
   Prefix prefix;
-  OpcodeMap map;
-  uint8_t opcode;
+  OpcodeMap map = OpcodeMap::k0F;
+  uint8_t opcode = 0;
   bool w = false;  // Mostly, that lanes have 64 bits.
   Tuple tuple = Tuple::kFull;
 };

@@ -53,7 +53,9 @@ struct Work {
   static constexpr double kPerElement = 50;
 
   static constexpr Work multiply_adds(int64_t count) { return {static_cast<double>(count)}; }
-  static constexpr Work elements(int64_t count) { return multiply_adds(count) * kPerElement; }
+  static constexpr Work elements(int64_t count) {
+    return {multiply_adds(count).amount * kPerElement};
+  }
 
   constexpr Work operator+(Work other) const { return {amount + other.amount}; }
   constexpr Work operator*(auto factor) const { return {amount * static_cast<double>(factor)}; }
