@@ -87,6 +87,7 @@ def cached_program_count(device: int) -> int: ...
 def memory_use() -> tuple[int, int]:
     """The bytes that all devices hold now, and the most that they have held."""
 
+def memory_budget() -> int | None: ...
 def cached_memory() -> int:
     """The bytes that are free, but kept for later steps."""
 

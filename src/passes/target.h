@@ -16,8 +16,11 @@ enum class Support : uint8_t {
 };
 
 struct Target {
+  // The quickest way to multiply bfloat16: as float32, by dot products of pairs, or by a matrix
+  // unit.
+  enum class Bfloat16 : uint8_t { kWidened, kPairs, kTiles };
   struct Features {
-    bool multiplies_bfloat16 = false;  // Whether it has instructions for bfloat16 dot products.
+    Bfloat16 bfloat16 = Bfloat16::kWidened;
   };
 
   Support support(const Op& op, InputTypes inputs) const {

@@ -5,6 +5,7 @@
 #include "runtime/host.h"
 #include "support/container.h"
 #include "support/faults.h"
+#include "support/memory_budget.h"
 #include "support/memory_cache.h"
 
 namespace markstep {
@@ -14,6 +15,7 @@ void define_resources(py::module_& module) {
     const MemoryUse use = memory_use();
     return std::pair(use.used, use.peak);
   });
+  module.def("memory_budget", memory_budget);
   module.def("cached_memory", [] { return memory_use().cached; });
   module.def(
       "empty_cache",

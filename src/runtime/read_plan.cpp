@@ -8,6 +8,8 @@
 #include "ir/composites/softmax.h"
 #include "ir/ops/sources.h"
 #include "runtime/ancestors.h"
+#include "support/memory_budget.h"
+#include "support/memory_cache.h"
 
 namespace markstep {
 namespace {
@@ -41,6 +43,7 @@ class ReadPlanner {
     submit_in_place_writes();
     free_sparse_arenas();
     choose_stored_values();
+    keep_within_memory();
     if (prefix_ != 0) prefix_ = std::max(prefix_, work_.deferred_nodes);
     if (graph_.producer(read_) < prefix_ || !is_worthwhile()) return std::nullopt;
     return prefix_ != 0 ? ReadPlan{prefix_} : list_outputs();
@@ -250,6 +253,27 @@ class ReadPlanner {
     }
     for (ValueId value = 0; value < graph_.value_count(); ++value) {
       if (is_undecided(value) && !is_log_softmax(value)) store_or_recompute(value);
+    }
+  }
+
+  // If the activations do not fit, they stay pending. The next job then has the whole step, which
+  // the back end can checkpoint.
+  void keep_within_memory() {
+    int64_t saved = 0;
+    for (ValueId value = 0; value < graph_.value_count(); ++value)
+      saved += values_[value].is_stored && values_[value].is_activation ? bytes(value) : 0;
+    const int64_t wanted = saved + saved / 4;  // The backward pass needs room too.
+    if (room_for_step(wanted, memory_use().used - lent_block_bytes()) >= wanted) return;
+    std::vector<bool> replaces(graph_.value_count());
+    for (const PendingWork::Storage& storage : work_.storages) {
+      if (storage.has_buffer) replaces[storage.value] = true;
+    }
+    for (ValueId value = 0; value < graph_.value_count(); ++value) {
+      ValueState& state = values_[value];
+      if (state.is_activation && value != read_ && !replaces[value] &&
+          bytes(value) >= kLeastInPlaceBytes && !graph_.op_of(value).is(kFallible)) {
+        state.is_stored = false;
+      }
     }
   }
 

@@ -28,6 +28,10 @@ inline constexpr EnvironmentVariable kMetricSamples{"XLA_METRICS_SAMPLES", "1024
                                                     "The most recent samples that a metric keeps."};
 inline constexpr EnvironmentVariable kInstructionSet{
     "MARKSTEP_ISA", "", "Caps the instruction set: baseline, avx2 or avx512."};
+inline constexpr EnvironmentVariable kBfloat16{
+    "MARKSTEP_BFLOAT16", "", "How to multiply bfloat16: widened, pairs or tiles."};
+inline constexpr EnvironmentVariable kMemoryBudget{
+    "MARKSTEP_MEMORY_BUDGET", "", "The memory that a step's tensors may take, such as 1.5GiB."};
 inline constexpr EnvironmentVariable kSkip{"MARKSTEP_SKIP", "",
                                            "Compiler passes to turn off, separated by commas."};
 inline constexpr EnvironmentVariable kDump{

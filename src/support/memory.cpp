@@ -130,6 +130,13 @@ class Blocks {
     return true;
   }
 
+  int64_t lent_bytes() {
+    const std::lock_guard lock(mutex_);
+    int64_t total = 0;
+    for (const auto& [owner, kept] : kept_) total += kept.lent;
+    return total;
+  }
+
   MemoryUse use() {
     const std::lock_guard lock(mutex_);
     return {use_.used, use_.peak, use_.cached + idle_bytes()};
@@ -282,8 +289,12 @@ void require_allocatable(int64_t bytes) {
   if (bytes > kSurelyPossible) require_free_memory(bytes);
 }
 
+bool has_free_memory(int64_t bytes) { return can_map(bytes) && container_has_room(bytes); }
+
+int64_t lent_block_bytes() { return blocks().lent_bytes(); }
+
 void require_free_memory(int64_t bytes) {
-  require_after_release(bytes, [&] { return can_map(bytes) && container_has_room(bytes); });
+  require_after_release(bytes, [&] { return has_free_memory(bytes); });
 }
 
 void trim_heap() {

@@ -24,6 +24,9 @@ class CachedBlock {
   std::atomic<bool> is_held_ = false;
 };
 
+// What the holders of all `CachedBlock`s have asked for.
+int64_t lent_block_bytes();
+
 // Gives all cached blocks, and the C heap's free pages, back to the system.
 void release_cached_memory();
 
@@ -38,6 +41,9 @@ class AllocationBatch {
  private:
   int64_t mapped_before_;
 };
+
+// Whether this many more bytes could be allocated now, beside what is cached.
+bool has_free_memory(int64_t bytes);
 
 // Raises unless this many more bytes could be allocated now, for memory that a library allocates.
 void require_free_memory(int64_t bytes);

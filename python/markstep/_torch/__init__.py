@@ -11,6 +11,7 @@ def install() -> None:
     # These start all of markstep, which the back end for the host's tensors in `dynamo` must not.
     from markstep._torch import (
         backward,
+        checkpointing,
         copying,
         data_loader,
         default_backend,
@@ -40,6 +41,7 @@ def install() -> None:
     type_names.install()
     seeding.install()
     backward.install()
+    checkpointing.install()
     fake_tensors.install()
     default_backend.install()
     distributed.install()

@@ -1,13 +1,17 @@
 #include "backends/cpu/backend.h"
 
 #include "backends/cpu/instruction_set.h"
+#include "backends/cpu/passes/checkpoint.h"
 #include "backends/cpu/passes/cross_entropy.h"
 #include "backends/cpu/passes/fold.h"
 #include "backends/cpu/passes/fuse.h"
 #include "backends/cpu/passes/join.h"
 #include "backends/cpu/passes/layout.h"
+#include "backends/cpu/passes/linear.h"
+#include "backends/cpu/passes/output_layer.h"
 #include "backends/cpu/passes/pair.h"
 #include "backends/cpu/passes/recompute.h"
+#include "backends/cpu/passes/rows/skip_rows.h"
 #include "backends/cpu/passes/unalias.h"
 #include "backends/cpu/run/kernel_times.h"
 #include "backends/cpu/run/program.h"
@@ -19,16 +23,23 @@
 #include "runtime/host.h"
 #include "runtime/precision.h"
 #include "support/environment.h"
+#include "support/memory_budget.h"
+#include "support/metrics.h"
 
 namespace markstep::cpu {
 namespace {
 
 const Pipeline kPipeline = {
-    {"cross_entropy", fuse_cross_entropy},  // It looks for composites, which `legalise` expands.
+    // These two look for composites, which `legalise` expands.
+    {"output_layer", fuse_output_layers},
+    {"cross_entropy", fuse_cross_entropy},
     {"legalise", legalise, legalise},
     {"simplify", simplify},
+    {"skip_rows", skip_rows},
+    {"linear", extend_matmuls},
     {"fold", fold_scales},
     {"pair", pair_gradients},  // Before `recompute` puts nodes between the two.
+    {"checkpoint", checkpoint_segments},
     {"recompute", recompute},
     {"unalias", unalias_operands},
     {"layout", choose_layouts, choose_plain_layouts},  // Before fusion, which follows memory order.
@@ -54,17 +65,57 @@ bool is_small(const Plan& plan) {
   return true;
 }
 
+// The bytes that a run allocates.
+int64_t allocated_bytes(const Plan& plan) {
+  int64_t total = plan.arena_bytes;
+  for (size_t output = 0; output < plan.donated.size(); ++output) {
+    const ValueId value = plan.root(plan.graph.outputs()[output].value);
+    if (!plan.donated[output] && plan.allocations[value].kind == Allocation::Kind::kOutput)
+      total += plan.graph.type(value).bytes();
+  }
+  return total;
+}
+
+int64_t input_bytes(const Graph& graph) {
+  int64_t total = 0;
+  for (NodeId node = 0; node < graph.node_count(); ++node) {
+    if (graph.op(node).is(kSource)) total += graph.type(graph.result(node)).bytes();
+  }
+  return total;
+}
+
+// Checkpoints more and more of the step until it fits. If it never does, the smallest plan runs.
+Plan plan_within_memory(const Graph& graph, const CompileOptions& options) {
+  constexpr double kLeastIncrease = 0.1;
+  const auto plan_with = [&](double share) {
+    return kPipeline.run(
+        Plan{graph, host_target(options.threads, options.highest_precision), options.reuse, share},
+        PipelineOptions::from_environment());
+  };
+  Plan best = plan_with(0);
+  const int64_t room = room_for_step(allocated_bytes(best), input_bytes(graph));
+  const auto whole_arena = static_cast<double>(best.arena_bytes);
+  for (double share = 0; allocated_bytes(best) > room && share < 1 && whole_arena > 0;) {
+    share +=
+        std::max(static_cast<double>(allocated_bytes(best) - room) / whole_arena, kLeastIncrease);
+    Plan plan = plan_with(share);
+    if (allocated_bytes(plan) < allocated_bytes(best)) best = std::move(plan);
+  }
+  static Counter& checkpointed = counter("CheckpointedPrograms");
+  if (best.checkpointed_share > 0) checkpointed.add();
+  return best;
+}
+
 class CpuBackend final : public Backend {
  public:
   CompileOptions options() const override {
-    return {host_threads(), environment::kSkip.value(), wants_highest_precision()};
+    return {host_threads(), environment::kSkip.value(), wants_highest_precision(),
+            environment::kMemoryBudget.value()};
   }
 
   std::shared_ptr<const Program> compile(const Graph& graph,
                                          const CompileOptions& options) override {
-    Plan plan = kPipeline.run(
-        Plan{graph, host_target(options.threads, options.highest_precision), options.reuse},
-        PipelineOptions::from_environment());
+    Plan plan = plan_within_memory(graph, options);
     if (is_small(plan)) plan.target.threads = 1;
     return make_program(std::move(plan), workspace_);
   }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "backends/cpu/bfloat16.h"
 #include "backends/cpu/emit/implementation.h"
 
 namespace markstep::cpu {
@@ -16,18 +17,10 @@ Support support(const Op& op, InputTypes inputs, const Target& target) {
   return op.is(kElementwise) || op.is(kReduction) ? Support::kNative : Support::kDecomposed;
 }
 
-Target::Features host_features() {
-#ifdef __x86_64__
-  return {.multiplies_bfloat16 = __builtin_cpu_supports("avx512bf16") != 0};
-#else
-  return {};
-#endif
-}
-
 }  // namespace
 
 Target host_target(int threads, bool highest_precision) {
-  Target target{support, host_features(), threads, highest_precision, topology()};
+  Target target{support, {host_bfloat16()}, threads, highest_precision, topology()};
   const Caches assumed{assumed_l1, assumed_l2, assumed_l3};
   if (std::min({assumed.l1, assumed.l2, assumed.l3}) != 0) target.topology.caches = assumed;
   return target;

@@ -22,9 +22,9 @@ Names contractions_after(const Builder& b, std::string_view pass) {
   return names;
 }
 
-Names legal_contractions(DType dtype, bool multiplies_bfloat16, int64_t side = 8) {
+Names legal_contractions(DType dtype, Target::Bfloat16 bfloat16, int64_t side = 8) {
   Builder b;
-  b.features.multiplies_bfloat16 = multiplies_bfloat16;
+  b.features.bfloat16 = bfloat16;
   const Value matrix = b.input({4, 4}, dtype), bias = b.input({4}, dtype);
   b.output(matmul(matrix, matrix));
   b.output(emit(Addmm{}, {matrix, matrix, bias}));
@@ -33,16 +33,20 @@ Names legal_contractions(DType dtype, bool multiplies_bfloat16, int64_t side = 8
   return contractions_after(b, "legalise");
 }
 
-TEST(Contractions, AreWidenedUnlessTheCpuMultipliesTheirDtype) {
-  const Names widened{"f32 matmul/2", "f32 matmul/2", "f32 conv/2"};
-  EXPECT_EQ(legal_contractions(DType::kBF16, false), widened);
-  EXPECT_EQ(legal_contractions(DType::kF16, true), widened);
-  EXPECT_EQ(legal_contractions(DType::kBF16, true),
-            (Names{"bf16 matmul/2", "bf16 addmm/3", "bf16 conv/3"}));
+TEST(Contractions, ConvolutionsAreWidenedUnlessTheCpuMultipliesTheirDtype) {
+  using enum Target::Bfloat16;
+  EXPECT_EQ(legal_contractions(DType::kBF16, kWidened),
+            (Names{"bf16 matmul/2", "bf16 addmm/3", "f32 conv/2"}));
+  EXPECT_EQ(legal_contractions(DType::kF16, kPairs),
+            (Names{"f16 matmul/2", "f16 addmm/3", "f32 conv/2"}));
+  for (const auto way : {kPairs, kTiles}) {
+    EXPECT_EQ(legal_contractions(DType::kBF16, way),
+              (Names{"bf16 matmul/2", "bf16 addmm/3", "bf16 conv/3"}));
+  }
 }
 
 TEST(Contractions, AreWidenedWhereAWindowIsAsLargeAsTheInput) {
-  EXPECT_EQ(legal_contractions(DType::kBF16, true, 3).back(), "f32 conv/2");
+  EXPECT_EQ(legal_contractions(DType::kBF16, Target::Bfloat16::kTiles, 3).back(), "f32 conv/2");
 }
 
 const ConvolutionParams kDepthwise{Windows(2, {3, 1, 1}), 4};

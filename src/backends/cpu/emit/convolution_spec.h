@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/bfloat16.h"
 #include "backends/cpu/emit/spatial.h"
 #include "ir/ops/convolution.h"
 
@@ -26,7 +27,8 @@ inline kernels::ConvolutionSpec convolution_spec(kernels::Direction direction,
           {filter_strides[0], filter_strides[1], filter_strides[2],
            has_columns ? filter_strides[3] : 1},
           partitioner_of(target),
-          !target.highest_precision};
+          !target.highest_precision,
+          precision_of(input.dtype, target)};
 }
 
 }  // namespace markstep::cpu

@@ -84,6 +84,12 @@ struct FusionWidths {
   }
 };
 
+// Where a contraction's further operands are among its inputs. 0 means that it has no such operand.
+// The thin product's B follows its A.
+struct OptionalInputs {
+  size_t image = 0, bias = 0, wanted_rows = 0, thin_a = 0;
+};
+
 struct Implementation {
   // Gives the layout of the first result.
   std::function<Layout(const Op&, LayoutRequest&)> arrange;
@@ -92,6 +98,7 @@ struct Implementation {
   std::function<Kernel(const Op&, const Site&)> kernel = {};
   std::function<std::unique_ptr<kernels::Contraction>(const Op&, const Site&)> contraction = {};
   std::function<FusionWidths(const Op&, const Site&)> fusion_widths = {};
+  std::function<OptionalInputs(const Op&, const Site&)> optional_inputs = {};
   // The multiply-adds of a direct sum, for the kernel table.
   std::function<int64_t(const Op&, const Site&)> multiplications = {};
   // For each result in turn, the input whose memory it may take over.
@@ -120,6 +127,9 @@ class Implementations {
       };
       entry.fusion_widths = [](const Op& op, const Site& site) {
         return How::fusion_widths(*op.as<T>(), site);
+      };
+      entry.optional_inputs = [](const Op& op, const Site& site) {
+        return How::optional_inputs(*op.as<T>(), site);
       };
     }
     if constexpr (requires(const T& op, const Site& site) { How::kernel(op, site); }) {

@@ -10,7 +10,8 @@ using kernels::Addresses;
 // A prologue, with its place among the kernel's operands.
 struct Prologue {
   std::shared_ptr<const kernels::Loop> loop = {};
-  int64_t first_operand = 0, operand_count = 0, result = 0, width = 0;
+  int64_t first_operand = 0, operand_count = 0, result = 0;
+  int64_t width = 0;  // In floats.
 
   auto bound_to(Addresses at) const {
     return [this, at](int64_t first, int64_t last, float* to, Scratch& scratch) {
@@ -26,23 +27,30 @@ struct Prologue {
 // Its operands are the product's inputs and results, then the epilogue's, then the prologues'.
 struct FusedContraction {
   std::shared_ptr<const kernels::Contraction> contraction;
-  bool has_both_grads;  // A third input, and a second result.
+  OptionalInputs optional;
+  size_t input_count, result_count;
   std::shared_ptr<const kernels::Loop> epilogue = {};
   Prologue prologue = {}, input_prologue = {};
 
   void operator()(Addresses at, ThreadPool& workers) const {
     const Scratch::Frame frame(workers.scratch());
     auto* partials = workers.scratch().take<double>(epilogue ? epilogue->partial_count() : 0);
-    const Addresses after_operands = at + (has_both_grads ? 5 : 3);
+    const Addresses after_operands = at + input_count + result_count;
     const auto after = [&](int64_t block, Scratch& scratch) {
       epilogue->run_block(after_operands, partials, block, scratch);
     };
     const auto before = prologue.bound_to(at), before_input = input_prologue.bound_to(at);
     kernels::ContractionOperands operands{
-        {as<float>(at[0])}, as<float>(at[1]), as<float>(at[has_both_grads ? 3 : 2])};
-    if (has_both_grads) {
-      operands.input = {as<float>(at[2])};
-      operands.filter_grad = as<float>(at[4]);
+        {as<float>(at[0])}, as<float>(at[1]), as<float>(at[input_count])};
+    if (optional.image != 0) {
+      operands.input = {as<float>(at[optional.image])};
+      operands.filter_grad = as<float>(at[input_count + 1]);
+    }
+    if (optional.bias != 0) operands.bias = at[optional.bias];
+    if (optional.wanted_rows != 0) operands.wanted_rows = as<bool>(at[optional.wanted_rows]);
+    if (optional.thin_a != 0) {
+      operands.thin_a = at[optional.thin_a];
+      operands.thin_b = at[optional.thin_a + 1];
     }
     if (prologue.loop) operands.a.prologue = before;
     if (input_prologue.loop) operands.input.prologue = before_input;
@@ -57,8 +65,10 @@ EmittedKernel emit_contraction(const FusedKernel& kernel, const Site& site,
                                std::vector<ValueId> operands) {
   const Plan& plan = site.plan;
   const Op& op = plan.graph.op(site.node);
-  const FusionWidths widths = Implementations::of(op).fusion_widths(op, site);
-  FusedContraction fused{std::move(contraction), site.input_count() == 3};
+  const Implementation& implementation = Implementations::of(op);
+  const FusionWidths widths = implementation.fusion_widths(op, site);
+  FusedContraction fused{std::move(contraction), implementation.optional_inputs(op, site),
+                         site.input_count(), operands.size() - site.input_count()};
   if (!kernel.loop.empty()) {
     std::vector<FusedKernel::Overwrite> overwrites = kernel.overwrites;
     if (kernel.staged) overwrites.push_back(*kernel.staged);
@@ -76,7 +86,8 @@ EmittedKernel emit_contraction(const FusedKernel& kernel, const Site& site,
     // Named, since GCC 12 miscompiles a braced list assigned to a conditional.
     Prologue& prologue = input == 0 ? fused.prologue : fused.input_prologue;
     prologue = {site.kernels.loop(std::move(loop.spec)), std::ssize(operands),
-                std::ssize(loop.operands), result_operand, widths.before(input)};
+                std::ssize(loop.operands), result_operand,
+                widths.before(input) * size_of(site.type(input).dtype) / int64_t{sizeof(float)}};
     operands.insert(operands.end(), loop.operands.begin(), loop.operands.end());
   }
   if (kernel.staged) {

@@ -159,7 +159,8 @@ class LibraryContraction final : public kernels::Contraction {
 // kernel that does neither, but only for a single row that is not part of a batch.
 bool library_is_faster(const MatmulSpec& spec) {
   constexpr int64_t kLeastWorthACall = 32768;
-  return ((spec.rows == 1 && spec.batch > 1) || spec.columns == 1) &&
+  return spec.precision.is_float32() && spec.thin.depth == 0 &&
+         ((spec.rows == 1 && spec.batch > 1) || spec.columns == 1) &&
          spec.rows * spec.columns * spec.depth >= kLeastWorthACall;
 }
 

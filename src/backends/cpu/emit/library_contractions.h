@@ -9,12 +9,6 @@
 
 namespace markstep::cpu {
 
-// Whether a contraction of this dtype is cast up for our float32 kernels. ATen's kernels for 16-bit
-// floats beat that only with the CPU's bfloat16 instructions.
-inline bool multiplies_in_float32(DType dtype, const Target& target) {
-  return dtype == DType::kF16 || (dtype == DType::kBF16 && !target.features.multiplies_bfloat16);
-}
-
 bool library_is_faster(const kernels::MatmulSpec& spec);
 bool library_is_faster(const kernels::ConvolutionSpec& spec);
 

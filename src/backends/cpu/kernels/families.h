@@ -12,6 +12,7 @@ void add_copy(Kernels& table);
 void add_pooling(Kernels& table);
 void add_resample(Kernels& table);
 void add_softmax(Kernels& table);
+void add_output_layer(Kernels& table);
 void add_attention(Kernels& table);
 void add_recurrence(Kernels& table);
 void add_gather(Kernels& table);

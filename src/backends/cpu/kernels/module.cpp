@@ -1,3 +1,4 @@
+#include "backends/cpu/kernels/elements.h"
 #include "backends/cpu/kernels/families.h"
 #include "backends/cpu/kernels/simd.h"
 
@@ -21,10 +22,13 @@ double spin_multiply_adds(int64_t rounds) {
 extern "C" [[gnu::visibility("default")]] void markstep_fill_kernels(Kernels* table) {
   table->instruction_set = MARKSTEP_INSTRUCTION_SET;
   table->lanes = kLanes;
+  table->are_moderate = [](const void* elements, DType dtype, int64_t count) {
+    return are_moderate({elements, dtype}, count);
+  };
   table->spin_multiply_adds = spin_multiply_adds;
-  for (const auto add :
-       {add_loop, add_matmul, add_convolution, add_copy, add_pooling, add_resample, add_softmax,
-        add_attention, add_recurrence, add_gather, add_scatter, add_sparse_matmul, add_random}) {
+  for (const auto add : {add_loop, add_matmul, add_convolution, add_copy, add_pooling, add_resample,
+                         add_softmax, add_output_layer, add_attention, add_recurrence, add_gather,
+                         add_scatter, add_sparse_matmul, add_random}) {
     add(*table);
   }
 }

@@ -1,5 +1,6 @@
 #include "ir/composites/attention.h"
 
+#include "backends/cpu/bfloat16.h"
 #include "backends/cpu/emit/aten_kernel.h"
 
 namespace markstep::cpu {
@@ -26,15 +27,22 @@ kernels::AttentionSpec spec_of(const AttentionOptions& op, const Site& site) {
                               .key = strides_of(site, 1),
                               .value = strides_of(site, 2),
                               .partitioner = site.partitioner()};
-  if (op.has_mask) spec.mask = strides_of(site, kMaskInput);
+  spec.precision = precision_of(site.type(0).dtype, site.plan.target);
+  // `vdpbf16ps` is slow on the CPUs that have AMX.
+  spec.precision.multiplies_pairs &=
+      std::exchange(spec.precision.multiply_tiles, nullptr) == nullptr;
+  if (op.has_mask) {
+    spec.mask = strides_of(site, kMaskInput);
+    spec.mask_dtype = site.type(kMaskInput).dtype;
+  }
   return spec;
 }
 
 kernels::AttentionInputs inputs_at(const AttentionOptions& op, Addresses at) {
-  return {.query = as<float>(at[0]),
-          .key = as<float>(at[1]),
-          .value = as<float>(at[2]),
-          .mask = op.has_mask ? as<float>(at[kMaskInput]) : nullptr,
+  return {.query = at[0],
+          .key = at[1],
+          .value = at[2],
+          .mask = op.has_mask ? at[kMaskInput] : nullptr,
           .scale = *as<float>(at[AttentionOptions::kScaleInput]),
           .kept_share = op.has_dropout ? *as<float>(at[op.kept_share_input()]) : 1,
           .random_key = op.has_dropout ? *as<uint64_t>(at[op.random_key_input()]) : 0};
@@ -61,15 +69,15 @@ Kernel aten_attention(const AttentionOptions& op, const Site& site, std::string_
   return aten_kernel(site, name, arguments, results);
 }
 
-// Our kernel takes float32. ATen's has no dropout, but it takes float64, and it is the faster one
-// for bfloat16 on a CPU with instructions for that.
+// ATen's kernel has no dropout, but it takes float64, and it uses AMX.
 struct Attending {
-  static Support support(const AttentionOptions& op, InputTypes inputs, const Target& target) {
-    const DType dtype = inputs[0].dtype;
-    if (dtype == DType::kF64) return op.has_dropout ? Support::kDecomposed : Support::kNative;
-    if (dtype == DType::kBF16 && target.features.multiplies_bfloat16 && !op.has_dropout)
-      return Support::kNative;
-    return widened_if_16_bit(inputs);
+  static Support support(const AttentionOptions& op, InputTypes inputs, const Target& /*target*/) {
+    return inputs[0].dtype == DType::kF64 && op.has_dropout ? Support::kDecomposed
+                                                            : Support::kNative;
+  }
+  static bool calls_aten(const AttentionOptions& op, const Site& site) {
+    const DType dtype = site.type(0).dtype;
+    return dtype == DType::kF64 || (library_has_tiles(dtype, site.plan.target) && !op.has_dropout);
   }
 
   static Layout arrange(const AttentionOptions& /*op*/, LayoutRequest& node) {
@@ -87,20 +95,20 @@ struct Attending {
   }
 
   static Kernel kernel(const Attention& op, const Site& site) {
-    if (site.type(0).dtype != DType::kF32) {
+    if (calls_aten(op, site)) {
       return aten_attention(op, site, "_scaled_dot_product_flash_attention_for_cpu",
                             {input_tensor(0), input_tensor(1), input_tensor(2)}, 2);
     }
     return [op, spec = spec_of(op, site), run = site.kernels.attend](Addresses at,
                                                                      ThreadPool& workers) {
       const Addresses results = at + op.forward_input_count();
-      run(spec, inputs_at(op, at), as<float>(results[0]), as<float>(results[1]), workers);
+      run(spec, inputs_at(op, at), results[0], as<float>(results[1]), workers);
     };
   }
 
   static Kernel kernel(const AttentionGrads& op, const Site& site) {
     const size_t count = op.forward_input_count();
-    if (site.type(0).dtype != DType::kF32) {
+    if (calls_aten(op, site)) {
       return aten_attention(
           op, site, "_scaled_dot_product_flash_attention_for_cpu_backward",
           {input_tensor(count), input_tensor(0), input_tensor(1), input_tensor(2),

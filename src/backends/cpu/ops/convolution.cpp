@@ -1,4 +1,4 @@
-// Our kernels convolve float32 over one or two axes, and ATen's do the rest.
+// Our kernels convolve float32 and pairs of bfloat16 over one or two axes, and ATen's do the rest.
 #include "ir/ops/convolution.h"
 
 #include "backends/cpu/emit/convolution_spec.h"
@@ -32,6 +32,11 @@ bool leaves_gaps(const Windows& windows) {
   });
 }
 
+bool convolves_pairs(const Type& operand, const Target& target) {
+  return operand.dtype == DType::kBF16 && operand.rank() <= 4 &&
+         target.features.bfloat16 == Target::Bfloat16::kPairs;
+}
+
 template <Direction kDirection>
 struct Convolving {
   static constexpr bool kIsForward = kDirection == Direction::kForward;
@@ -55,11 +60,28 @@ struct Convolving {
     if (has_convolution_kernel(first))
       return !kToBoth && has_bias(in) ? Support::kDecomposed : Support::kNative;
     if (!is_16_bit_float(first.dtype)) return Support::kNative;
+    if (convolves_pairs(first, target)) {
+      // The other channels are an input's, or the filter's.
+      const int64_t channels = in[1].shape[kIsForward ? 0 : 1];
+      const bool has_pairs = op.how.groups == 1 && first.shape[1] % 2 == 0 && channels % 2 == 0;
+      return has_pairs ? Support::kNative : Support::kWidened;
+    }
+    if (first.dtype == DType::kF16 || target.features.bfloat16 == Target::Bfloat16::kWidened)
+      return Support::kWidened;
     const Dims stops = kIsForward ? op.how.windows.stops(first.shape) : spatial_sizes(first.shape);
     const bool is_unsafe = has_window_in_padding(op.how.windows, stops) ||
                            (!kIsForward && has_bias(in) && leaves_gaps(op.how.windows));
-    return is_unsafe || multiplies_in_float32(first.dtype, target) ? Support::kWidened
-                                                                   : Support::kNative;
+    return is_unsafe ? Support::kWidened : Support::kNative;
+  }
+
+  static bool has_own_kernel(const Site& site) {
+    return has_convolution_kernel(site.result()) ||
+           convolves_pairs(site.result(), site.plan.target);
+  }
+
+  static OptionalInputs optional_inputs(const auto& /*op*/, const Site& site) {
+    if (site.input_count() == 2) return {};
+    return kToBoth ? OptionalInputs{.image = 2} : OptionalInputs{.bias = 2};
   }
 
   static Layout arrange(const auto& /*op*/, LayoutRequest& node) {
@@ -98,15 +120,13 @@ struct Convolving {
   }
 
   static FusionWidths fusion_widths(const auto& op, const Site& site) {
-    if (kToFilter || !has_convolution_kernel(site.result()) ||
-        library_is_faster(spec(op.how, site)))
-      return {};
+    if (kToFilter || !has_own_kernel(site) || library_is_faster(spec(op.how, site))) return {};
     const int64_t channels = site.result().shape[1];
     return {channels, site.type(0).shape[1], kToBoth ? channels : 0};
   }
 
   static std::unique_ptr<kernels::Contraction> contraction(const auto& op, const Site& site) {
-    if (!has_convolution_kernel(site.result())) return nullptr;
+    if (!has_own_kernel(site)) return nullptr;
     verify_layouts(site);
     const kernels::ConvolutionSpec own = spec(op.how, site);
     return library_is_faster(own) ? library_contraction(own) : site.kernels.convolution(own);

@@ -1,6 +1,7 @@
 // The groups' sizes are known only at run time, so each group's matmul is planned then.
 #include "ir/composites/grouped_matmul.h"
 
+#include "backends/cpu/bfloat16.h"
 #include "backends/cpu/emit/library_contractions.h"
 #include "backends/cpu/emit/strided_copy.h"
 
@@ -21,7 +22,9 @@ class GroupedKernel {
               site.type(0).shape[1],
               {0, a[0], a[1]},
               {groups_rows_ ? b[0] : 0, b.end()[-2], b.back()},
-              site.partitioner()};
+              site.partitioner(),
+              precision_of(is_multiplied_by_us(dtype_) ? dtype_ : DType::kF32, site.plan.target),
+              true};
   }
 
   void operator()(kernels::Addresses at, ThreadPool& workers) const {
@@ -52,7 +55,7 @@ class GroupedKernel {
                 ThreadPool& workers) const {
     if (spec.rows == 0 || spec.depth == 0) {
       fill_bytes(result, nullptr, spec.rows * spec.columns * size_of(dtype_), workers);
-    } else if (dtype_ != DType::kF32 || library_is_faster(spec)) {
+    } else if (!is_multiplied_by_us(dtype_) || library_is_faster(spec)) {
       library_matmul(spec, dtype_, a, b, result, workers);
     } else {
       own_matmul_(spec)->run({{as<float>(a)}, as<float>(b), as<float>(result)}, workers);
@@ -67,10 +70,6 @@ class GroupedKernel {
 };
 
 struct MultiplyingGroups {
-  static Support support(const GroupedMatmul& /*op*/, InputTypes in, const Target& target) {
-    return multiplies_in_float32(in[0].dtype, target) ? Support::kWidened : Support::kNative;
-  }
-
   static Layout arrange(const GroupedMatmul& /*op*/, LayoutRequest& node) {
     node.require(2, {});
     return {};

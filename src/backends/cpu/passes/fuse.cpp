@@ -11,6 +11,9 @@ namespace {
 
 // Longer loops would push their own tiles out of L1.
 constexpr int kMostLoopNodes = 64;
+// Loops that are further apart stay so. One may be a checkpoint's second computation of the other,
+// whose results must not be stored until then.
+constexpr int kMostContractionsApart = 6;
 constexpr NodeId kNoNode = UINT32_MAX;
 
 class Fuser {
@@ -51,6 +54,7 @@ class Fuser {
     int group = -1;
     Cuts cuts;
     FusionWidths fusion_widths;
+    int earlier_contractions = 0;
     // Whether it only recomputes: each full-size input is rematerialised, or comes from such a
     // node.
     bool is_redone = false;
@@ -177,10 +181,12 @@ class Fuser {
   }
 
   void find_fusion_widths(NodeId node) {
+    nodes_[node].earlier_contractions = contraction_count_;
     if (group_of(node).is_loop) return;
     const Op& op = graph_.op(node);
     const Implementation& implementation = Implementations::of(op);
     if (!implementation.fusion_widths) return;
+    ++contraction_count_;
     nodes_[node].fusion_widths = implementation.fusion_widths(op, {plan_, node});
     for (size_t input = 0; input < graph_.inputs(node).size(); ++input) {
       if (Group* loop = sole_feeder(node, input)) loop->stays_apart = true;
@@ -206,7 +212,9 @@ class Fuser {
     NodeId last = kNoNode;
     for (const Use& use : uses_[value]) {
       if (!use.is_aligned || group_of(use.reader).stays_apart) continue;
-      if (last != kNoNode && group_of(last).stage == group_of(use.reader).stage) {
+      if (last != kNoNode && group_of(last).stage == group_of(use.reader).stage &&
+          nodes_[use.reader].earlier_contractions - nodes_[last].earlier_contractions <=
+              kMostContractionsApart) {
         merge(group_of(last), group_of(use.reader));
       }
       last = use.reader;
@@ -300,6 +308,7 @@ class Fuser {
   std::vector<NodeId> computed_;
   std::vector<NodeState> nodes_;
   std::vector<Group> groups_;
+  int contraction_count_ = 0;
   std::vector<c10::SmallVector<Use, 2>> uses_;
 };
 

@@ -45,7 +45,8 @@ std::vector<ValueId> read_in_order(const Plan& plan, const FusedKernel& kernel) 
 void stage_core_result(const Plan& plan, FusedKernel& kernel, ValueId result) {
   const auto host = std::ranges::find_if(kernel.writes, [&](ValueId value) {
     return plan.graph.op_of(value).is(kElementwise) &&
-           plan.graph.type(value).dtype == DType::kF32 && plan.whole(value) == value;
+           plan.graph.type(value).dtype == plan.graph.type(result).dtype &&
+           plan.whole(value) == value;
   });
   if (host == kernel.writes.end()) return;
   kernel.staged = {*host, result};

@@ -1,16 +1,20 @@
-// Matmuls and convolutions in float32, which together are called contractions. A convolution's
-// tensors are dense and channels-last, so each is a matrix with a row for each pixel.
+// Matmuls and convolutions, which together are called contractions. A convolution's tensors are
+// dense and channels-last, so each is a matrix with a row for each pixel.
+//
+// Operands are addressed as floats, whatever dtypes their `Precision` gives them.
 #pragma once
 
 #include <algorithm>
 #include <array>
 
 #include "backends/cpu/kernels/api/loop.h"
+#include "backends/cpu/kernels/api/precision.h"
 #include "support/window.h"
 
 namespace markstep::kernels {
 
-// A dense matrix that lies in memory, or that a prologue computes a few rows at a time.
+// A dense matrix that lies in memory, or that a prologue computes a few rows at a time. A width
+// counts floats, so a prologue's rows of 16-bit elements must have an even length.
 struct Rows {
   const float* data = nullptr;
   c10::function_ref<void(int64_t first, int64_t last, float* to, Scratch& scratch)> prologue =
@@ -43,6 +47,12 @@ struct ContractionOperands {
   // For `Direction::kBothGrads`.
   Rows input = {};
   float* filter_grad = nullptr;
+  // One element for each column, in A's dtype. It is added before a 16-bit result is rounded.
+  const void* bias = nullptr;
+  // A flag for each row of a matmul. Where it is false, any finite row will do as the product.
+  const bool* wanted_rows = nullptr;
+  // For `MatmulSpec::thin`.
+  const void *thin_a = nullptr, *thin_b = nullptr;
 };
 
 class Contraction {
@@ -61,8 +71,22 @@ struct MatmulSpec {
   int64_t batch, rows, columns, depth;
   std::array<int64_t, 3> a_strides, b_strides;  // Batch, row, column.
   Partitioner partitioner;
+  Precision precision = {};
+  // Whether to look for rows of zeros at run time, and leave out their products. The gradients of
+  // padding and of ignored labels are such rows.
+  bool skips_zeros = false;
+  // Whether the product is added to what a float32 result holds. Only where `can_fuse` is false.
+  bool accumulates = false;
 
-  bool can_fuse() const { return a_strides[2] == 1 || depth == 1; }
+  // A second product of a small depth, such as a LoRA adapter's, which is added to the first while
+  // that is in the cache. Its operands have A's dtype, and its A is dense. Only where `can_fuse`.
+  struct ThinProduct {
+    int64_t depth = 0;
+    std::array<int64_t, 2> b_strides = {};
+  };
+  ThinProduct thin = {};
+
+  bool can_fuse() const { return (a_strides[2] == 1 || depth == 1) && !accumulates; }
 };
 
 enum class Direction : uint8_t {
@@ -89,6 +113,8 @@ struct ConvolutionSpec {
   std::array<int64_t, 4> filter_strides;  // Of [result channel, input channel, row, column].
   Partitioner partitioner;
   bool allows_winograd = true;
+  // It is float32, or else pairs of bfloat16, with one group and even numbers of channels.
+  Precision precision = {};
 
   int64_t taps() const { return rows.size * columns.size; }
   int64_t image_floats() const { return batch * (input.elements() + result.elements()); }

@@ -8,6 +8,7 @@
 #include "backends/cpu/kernels/api/contraction.h"
 #include "backends/cpu/kernels/api/indexing.h"
 #include "backends/cpu/kernels/api/loop.h"
+#include "backends/cpu/kernels/api/output_layer.h"
 #include "backends/cpu/kernels/api/recurrence.h"
 
 namespace markstep::kernels {
@@ -64,7 +65,10 @@ struct Kernels {
 
   void (*softmax_totals)(Matrix, const float* x, float* maxima, float* sums, ThreadPool&);
 
-  void (*attend)(const AttentionSpec&, const AttentionInputs&, float* result, float* totals,
+  void (*output_layer)(const OutputLayerSpec&, const OutputLayerOperands&, ThreadPool&);
+  // Whether all of these float32 or 16-bit elements are below `kModerateLimit`.
+  bool (*are_moderate)(const void* elements, DType, int64_t count);
+  void (*attend)(const AttentionSpec&, const AttentionInputs&, void* result, float* totals,
                  ThreadPool&);
   void (*attend_backward)(const AttentionSpec&, const AttentionInputs&, const AttentionOutputs&,
                           const AttentionGrads&, ThreadPool&);

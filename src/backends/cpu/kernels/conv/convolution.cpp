@@ -13,20 +13,36 @@ MatmulSpec as_matmul(const ConvolutionSpec& spec) {
   const int64_t in = spec.input.channels, out = spec.result.channels;
   const int64_t out_stride = spec.filter_strides[0], in_stride = spec.filter_strides[1];
   if (spec.direction == Direction::kForward) {
-    return {1, pixels, out, in, {0, in, 1}, {0, in_stride, out_stride}, spec.partitioner};
+    return {1,
+            pixels,
+            out,
+            in,
+            {0, in, 1},
+            {0, in_stride, out_stride},
+            spec.partitioner,
+            spec.precision};
   }
   if (spec.direction == Direction::kInputGrad) {
-    return {1, pixels, in, out, {0, out, 1}, {0, out_stride, in_stride}, spec.partitioner};
+    return {1,
+            pixels,
+            in,
+            out,
+            {0, out, 1},
+            {0, out_stride, in_stride},
+            spec.partitioner,
+            spec.precision};
   }
-  return {1, out, in, pixels, {0, 1, out}, {0, in, 1}, spec.partitioner};
+  return {1, out, in, pixels, {0, 1, out}, {0, in, 1}, spec.partitioner, spec.precision};
 }
 
 std::unique_ptr<Contraction> make_convolution(const ConvolutionSpec& spec) {
   if (spec.has_narrow_groups(kLanes)) return make_narrow_groups(spec);
   if (spec.direction == Direction::kBothGrads) return make_pointwise_grads(spec);
   if (spec.is_pointwise()) return make_matmul(as_matmul(spec));
-  if (auto winograd = winograd::make_if_faster(spec)) return winograd;
-  if (auto by_samples = make_by_samples_if_faster(spec)) return by_samples;
+  if (spec.precision.is_float32()) {
+    if (auto winograd = winograd::make_if_faster(spec)) return winograd;
+    if (auto by_samples = make_by_samples_if_faster(spec)) return by_samples;
+  }
   if (spec.direction == Direction::kFilterGrad) return make_filter_grad(spec);
   return std::make_unique<ImplicitGemm>(OrientedConvolution(spec));
 }

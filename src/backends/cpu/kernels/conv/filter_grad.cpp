@@ -16,10 +16,14 @@ class FilterGradGemm final : public SplitKGemm {
                     out,
                     spec.taps() * in,
                     spec.batch * spec.result.pixels(),
-                    {out, 1, spec.result.channels}},
+                    {out, 1, spec.result.channels},
+                    spec.precision},
                    spec.partitioner),
         spec_(spec),
-        in_(in) {}
+        in_(spec.precision.words(in)) {
+    // Two channels of bfloat16 are copied as one float.
+    spec_.input.channels = spec.precision.words(spec.input.channels);
+  }
 
  private:
   // Adjacent elements of a window, and where they go in a row of the strip.
@@ -49,6 +53,20 @@ class FilterGradGemm final : public SplitKGemm {
 
   void pack(const float* image, const Strip& strip, float* to, int64_t to_stride,
             Scratch& scratch) const override {
+    if (spec_.precision.is_float32()) return copy_windows(image, strip, to, to_stride, scratch);
+    const Scratch::Frame frame(scratch);
+    Strip halved = strip;
+    halved.first_column /= 2;
+    halved.columns /= 2;
+    const int64_t stride = odd_lines(halved.columns + kLanes);
+    auto* windows = scratch.take<float>(strip.rows * stride);
+    copy_windows(image, halved, windows, stride, scratch);
+    pack_words({{windows, DType::kBF16}, 2 * stride, 1}, spec_.precision, strip.rows, strip.columns,
+               to, to_stride);
+  }
+
+  void copy_windows(const float* image, const Strip& strip, float* to, int64_t to_stride,
+                    Scratch& scratch) const {
     const Scratch::Frame frame(scratch);
     const std::span<const Piece> runs = pieces_of(strip, true, scratch);
     const std::span<const Piece> taps = pieces_of(strip, false, scratch);

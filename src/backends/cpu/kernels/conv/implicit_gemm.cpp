@@ -12,7 +12,8 @@ ImplicitGemm::ImplicitGemm(const OrientedConvolution& conv)
                .a_height = conv.batch * conv.read.pixels(),
                .a_width = conv.read.channels,
                .groups = conv.groups,
-               .a_group_stride = conv.read.channels / conv.groups},
+               .a_group_stride = conv.read.channels / conv.groups,
+               .precision = conv.precision},
               conv.partitioner),
       conv_(conv),
       tap_length_(conv.read.channels / conv.groups),
@@ -47,14 +48,16 @@ BlockRows ImplicitGemm::rows_between(int64_t first, int64_t last, Scratch& scrat
   return taps_.rows_between(first, last, scratch);
 }
 
-void ImplicitGemm::pack(const float* filter, const Slice& slice, float* panel) const {
+void ImplicitGemm::pack(const float* filter, const Slice& slice, float* to) const {
+  const Precision& precision = conv_.precision;
   const int64_t width = round_up(slice.columns, kLanes);
   for (int64_t row = slice.first_row, rows = 0; row < slice.last_row; row += rows) {
     const int64_t channel = row % tap_length_;
     rows = std::min(tap_length_ - channel, slice.last_row - row);
-    pack_rows(
-        conv_.weights(filter, slice.group, row / tap_length_).from(channel, slice.first_column),
-        rows, slice.columns, panel + row * width, width);
+    const TypedMatrix tap =
+        conv_.typed_weights({filter, precision.b_dtype}, slice.group, row / tap_length_);
+    pack_words(tap.from(channel, slice.first_column), precision, rows, slice.columns,
+               to + precision.words(row - slice.first_row) * width, width);
   }
 }
 

@@ -23,7 +23,7 @@ class ImplicitGemm final : public RowGemm {
 
  private:
   BlockRows rows_between(int64_t first, int64_t last, Scratch& scratch) const override;
-  void pack(const float* filter, const Slice& slice, float* panel) const override;
+  void pack(const float* filter, const Slice& slice, float* to) const override;
 
   OrientedConvolution conv_;
   int64_t tap_length_;

@@ -23,11 +23,15 @@ struct OrientedConvolution : ConvolutionSpec {
   }
 
   // One tap of one group, as [read channel, written channel].
-  StridedMatrix weights(const float* filter, int64_t group, int64_t tap) const {
+  TypedMatrix typed_weights(Elements filter, int64_t group, int64_t tap) const {
     const int64_t out_stride = filter_strides[0], in_stride = filter_strides[1];
-    filter += group * (result.channels / groups) * out_stride + filter_offset(tap);
-    return is_forward ? StridedMatrix{filter, in_stride, out_stride}
-                      : StridedMatrix{filter, out_stride, in_stride};
+    filter = filter + (group * (result.channels / groups) * out_stride + filter_offset(tap));
+    return is_forward ? TypedMatrix{filter, in_stride, out_stride}
+                      : TypedMatrix{filter, out_stride, in_stride};
+  }
+  StridedMatrix weights(const float* filter, int64_t group, int64_t tap) const {
+    const TypedMatrix typed = typed_weights(filter, group, tap);
+    return {typed.elements.floats(), typed.row_stride, typed.column_stride};
   }
 
   // The position that a tap reads for a written position. It may lie in the padding, and there is

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "backends/cpu/kernels/api/partitioner.h"
+#include "backends/cpu/kernels/elements.h"
 
 namespace markstep::kernels {
 
@@ -14,6 +15,33 @@ struct StridedMatrix {
   StridedMatrix from(int64_t row, int64_t column) const {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride};
   }
+};
+
+// A strided matrix of any dtype that `Elements` takes.
+struct TypedMatrix {
+  TypedMatrix(Elements elements, int64_t row_stride, int64_t column_stride)
+      : elements(elements), row_stride(row_stride), column_stride(column_stride) {}
+  // NOLINTNEXTLINE(*-explicit-constructor)
+  TypedMatrix(const StridedMatrix& floats)
+      : TypedMatrix(floats.data, floats.row_stride, floats.column_stride) {}
+
+  Elements row(int64_t index) const {
+    return elements + (picked_rows != nullptr ? picked_rows[index] : index) * row_stride;
+  }
+  TypedMatrix from(int64_t row, int64_t column) const {
+    TypedMatrix rest = *this;
+    rest.elements = elements + column * column_stride;
+    if (picked_rows != nullptr) {
+      rest.picked_rows += row;
+    } else {
+      rest.elements = rest.elements + row * row_stride;
+    }
+    return rest;
+  }
+
+  Elements elements;
+  int64_t row_stride, column_stride;
+  const int64_t* picked_rows = nullptr;  // If this is set, the matrix has only these rows.
 };
 
 // The work for each element of an operand that comes from beyond L2: to read it in order, and to
@@ -35,5 +63,13 @@ void copy_rows(const StridedMatrix& b, int64_t rows, int64_t columns, float* to,
 // In tiles of `kTileRows` rows, each [columns][kTileRows].
 void pack_tiles(const StridedMatrix& a, int64_t rows, int64_t columns, float* to,
                 int64_t tile_stride);
+
+// These two give words. Where a word is a pair and one element is left over, its partner is zero.
+
+// As `pack_rows`. A pair holds the elements of two rows, so there are half as many packed rows.
+void pack_words(const TypedMatrix& b, const Precision& precision, int64_t rows, int64_t columns,
+                float* to, int64_t to_stride);
+// Adjacent elements, which stay in their order. Floats may be packed where they lie.
+void pack_run(Elements from, const Precision& precision, int64_t count, float* to);
 
 }  // namespace markstep::kernels

@@ -10,12 +10,13 @@ class Panels {
  public:
   static constexpr int64_t kWidth = int64_t{kTileVectors} * kLanes;
 
-  Panels(int64_t depth, int64_t columns, Scratch& scratch)
-      : depth_(depth),
+  Panels(int64_t depth, int64_t columns, Scratch& scratch, const Precision& precision = {})
+      : precision_(precision),
+        depth_(depth),
         columns_(columns),
-        data_(scratch.take<float>(depth * round_up(columns, kLanes))) {}
+        data_(scratch.take<float>(precision.words(depth) * round_up(columns, kLanes))) {}
 
-  void pack(const StridedMatrix& b) const {
+  void pack(const TypedMatrix& b) const {
     for (int64_t panel = 0; panel < count(); ++panel) pack_slice(b, panel, 0, depth_);
   }
 
@@ -36,22 +37,30 @@ class Panels {
                 bool accumulate = false) const {
     const Segment segment{0, 0, depth};
     rows.segments = {&segment, 1};
+    multiply(a, rows, c, first, last, accumulate);
+  }
+
+  // The same, over the rows' own segments. A holds words.
+  void multiply(const float* a, const RowGroup& rows, float* c, int64_t first, int64_t last,
+                bool accumulate = false) const {
     for (; first < last; first += kWidth) {
-      multiply_rows(a, rows, data_ + first * depth_,
-                    {c + first, std::min(kWidth, columns_ - first), accumulate});
+      multiply_rows(a, rows, data_ + first * precision_.words(depth_),
+                    {c + first, std::min(kWidth, columns_ - first), accumulate},
+                    precision_.multiplies_pairs);
     }
   }
 
  private:
   int64_t count() const { return ceil_div(columns_, kWidth); }
 
-  void pack_slice(const StridedMatrix& b, int64_t panel, int64_t first, int64_t last) const {
+  void pack_slice(const TypedMatrix& b, int64_t panel, int64_t first, int64_t last) const {
     const int64_t column = panel * kWidth, columns = std::min(kWidth, columns_ - column);
     const int64_t width = round_up(columns, kLanes);
-    pack_rows(b.from(first, column), last - first, columns, data_ + column * depth_ + first * width,
-              width);
+    pack_words(b.from(first, column), precision_, last - first, columns,
+               data_ + column * precision_.words(depth_) + precision_.words(first) * width, width);
   }
 
+  Precision precision_;
   int64_t depth_, columns_;
   float* data_;
 };

@@ -82,15 +82,11 @@ class RowSearch {
 
   void try_panels_of(int64_t width) {
     const int64_t panels = panel_count(width), useful = useful_rows();
-    // A task that packs its own columns of B keeps them in L2.
-    const int64_t packed_blocks = ceil_div(b_floats_, std::min(block_floats_, cached_floats_));
-    const auto fewest_blocks = [&](int64_t rows, bool packs) {
-      const int64_t blocks = ceil_div(rows * shape_.all_columns(), block_floats_);
-      return std::min(panels, std::max(blocks, packs ? packed_blocks : 1));
+    const auto fewest_blocks = [&](int64_t rows) {
+      return std::min(panels, ceil_div(rows * shape_.all_columns(), block_floats_));
     };
-    const int64_t fewest =
-        fewest_blocks(std::min(shape_.rows(), kShortBlockRows), shape_.each_matrix_has_own_b);
-    const int64_t most = std::max(fewest_blocks(useful, false), partitioner_.tasks(work_));
+    const int64_t fewest = fewest_blocks(std::min(shape_.rows(), kShortBlockRows));
+    const int64_t most = std::max(fewest_blocks(useful), partitioner_.tasks(work_));
     for (int64_t blocks = fewest; true; blocks = std::min(panels, blocks + ceil_div(blocks, 3))) {
       const int64_t fitting = block_floats_ / block_columns(width, blocks);
       try_rows({0, 0, width, blocks}, std::min(useful, std::max(fitting, kShortBlockRows * 3 / 4)));
@@ -102,7 +98,7 @@ class RowSearch {
     const bool is_too_tall = shape_.rows() > std::max(useful, shape_.row_unit) &&
                              (stays_in_l2(b_floats_) || shape_.rows() * width > block_floats_);
     if (is_too_tall) return;
-    partitioner_.for_each_count(fewest_blocks(shape_.rows(), true), panels, 1, work_,
+    partitioner_.for_each_count(fewest_blocks(shape_.rows()), panels, 1, work_,
                                 [&](int64_t blocks) { consider({1, 1, width, blocks}); });
   }
 
@@ -165,7 +161,13 @@ class RowSearch {
 }  // namespace
 
 RowBlocks choose_row_blocks(const RowGemmShape& shape, const Partitioner& partitioner) {
-  return RowSearch(shape, partitioner).choose();
+  // The search counts words, which are what takes time and room.
+  RowGemmShape in_words = shape;
+  in_words.depth = shape.precision.words(shape.depth);
+  in_words.a_width = shape.precision.words(shape.a_width);
+  RowBlocks chosen = RowSearch(in_words, partitioner).choose();
+  chosen.chunk_depth *= shape.precision.elements_per_word();
+  return chosen;
 }
 
 }  // namespace markstep::kernels

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/api/partitioner.h"
+#include "backends/cpu/kernels/api/precision.h"
 
 namespace markstep::kernels {
 
@@ -17,6 +18,8 @@ struct RowGemmShape {
   // result.
   int64_t groups = 1, a_group_stride = 0;
   bool each_matrix_has_own_b = false;
+  Precision precision = {};
+  bool may_skip_rows = false;
 
   int64_t rows() const { return matrices * matrix_rows; }
   int64_t all_columns() const { return groups * columns; }
@@ -27,7 +30,8 @@ struct RowBlocks {
   int64_t panel_width, column_blocks;
   // The depth is multiplied a chunk at a time, so that a block's part of A stays in the cache.
   int64_t chunk_depth;
-  // Whether each task packs its own columns of B. Otherwise all of B is packed first.
+  // Whether each task packs its own columns of B, a chunk of a panel at a time. Otherwise all of B
+  // is packed first.
   bool packs_per_task;
 };
 

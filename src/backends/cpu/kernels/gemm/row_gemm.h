@@ -6,6 +6,7 @@
 #include <span>
 
 #include "backends/cpu/kernels/api/contraction.h"
+#include "backends/cpu/kernels/gemm/block_sums.h"
 #include "backends/cpu/kernels/gemm/row_blocks.h"
 #include "backends/cpu/kernels/gemm/tile.h"
 
@@ -28,6 +29,20 @@ class RowGemm : public Contraction {
     int64_t result_row, group, first_row, last_row, first_column, columns;
   };
 
+  struct Panel {
+    int64_t group, first_column, columns, offset;
+  };
+
+  // The work on one block of the result.
+  struct Task {
+    const ContractionOperands& operands;
+    Elements a;  // Where row 0 would be.
+    int64_t first_row;
+    std::span<const Panel> panels;
+    const float* packed;  // All of B, unless the task packs its own panels.
+    Scratch& scratch;
+  };
+
   RowGemm(const RowGemmShape& shape, const Partitioner& partitioner);
 
   // Computes these rows, at these columns of the one group, on the calling thread.
@@ -35,17 +50,41 @@ class RowGemm : public Contraction {
                 int64_t first_column, int64_t last_column, Scratch& scratch) const;
 
   virtual BlockRows rows_between(int64_t first, int64_t last, Scratch& scratch) const = 0;
-  // Packs the slice with `pack_rows`, into its rows of the panel.
-  virtual void pack(const float* b, const Slice& slice, float* panel) const = 0;
+  // Packs the slice with `pack_words`.
+  virtual void pack(const float* b, const Slice& slice, float* to) const = 0;
+
+  // The same rows, regrouped so that those whose products are zero have no segments. It is asked
+  // only if the shape `may_skip_rows`, and its answer counts only if B is moderate.
+  virtual std::span<const RowGroup> skip_rows(const Task& /*task*/, const RowGroup& all) const {
+    return {&all, 1};
+  }
+  // Adds what the result has besides the product. `groups` are the rows of the sums, as they lie in
+  // the result.
+  virtual void add_terms(const Task& /*task*/, std::span<const RowGroup> /*groups*/,
+                         const BlockSums& /*sums*/) const {}
 
  private:
-  struct Panel {
-    int64_t group, first_column, columns, offset;
+  // A chunk of the depth, in the form that the micro-kernel reads.
+  struct Chunk {
+    const void* a;
+    std::span<const RowGroup> groups;
+    int64_t first, last;
+    int64_t staged_stride = 0;  // In words, if A was copied.
   };
 
+  int64_t a_floats() const { return shape_.a_width * size_of(shape_.precision.dtype) / 4; }
+  int64_t column_of(const Panel& panel) const {
+    return panel.group * shape_.columns + panel.first_column;
+  }
   Rows computed_once(const Rows& a, ThreadPool& workers) const;
-  void multiply(const float* a, const BlockRows& rows, std::span<const Panel> panels,
-                const float* packed, float* result, Scratch& scratch) const;
+  // Packs these rows of a panel. If `checks`, it returns whether they are moderate.
+  bool pack_rows_of(const float* b, const Slice& slice, float* to, bool checks) const;
+  // If `checks`, it gives up and returns false as soon as it packs a part of B that is not
+  // moderate.
+  bool compute(const Task& task, std::span<const RowGroup> groups, bool checks) const;
+  Chunk chunk_from(const Task& task, std::span<const RowGroup> groups, int64_t first) const;
+  void multiply(const Chunk& chunk, const Panel& panel, const float* packed,
+                const BlockSums& sums) const;
 
   RowGemmShape shape_;
   Blocks blocks_;

@@ -17,19 +17,20 @@ constexpr int kRowsAtOnce = 4;
 constexpr int kColumnsAtOnce = kAccumulators / kRowsAtOnce, kDepthAtOnce = 4;
 
 // For a column-major B, where each result is a dot product. The last tile repeats a column.
-template <int kRows>
-void dot_columns(const MatmulSpec& spec, const float* a, const float* b, float* c, int64_t first,
+template <int kRows, DType kType>
+void dot_columns(const MatmulSpec& spec, const float* a, const void* b, float* c, int64_t first,
                  int64_t last) {
   const int64_t a_stride = spec.a_strides[1];
-  const float* lines[kColumnsAtOnce];
-  unrolled<kColumnsAtOnce>(
-      [&](auto j) MS_INLINE { lines[j] = b + std::min(first + j, last - 1) * spec.b_strides[2]; });
+  Elements lines[kColumnsAtOnce];
+  unrolled<kColumnsAtOnce>([&](auto j) MS_INLINE {
+    lines[j] = Elements(b, kType) + std::min(first + j, last - 1) * spec.b_strides[2];
+  });
   const int64_t next = kColumnsAtOnce * spec.b_strides[2];
   Vec sums[kRows][kColumnsAtOnce] = {};
   for_each_vector(spec.depth, [&](int64_t at, int64_t lanes) MS_INLINE {
     unrolled<kColumnsAtOnce>([&](auto j) MS_INLINE {
-      __builtin_prefetch(lines[j] + next + at);
-      const Vec value = load(lines[j] + at, lanes);
+      __builtin_prefetch(lines[j].data + (next + at) * lines[j].element_bytes());
+      const Vec value = load_widened(lines[j], at, lanes);
       unrolled<kRows>([&](auto i)
                           MS_INLINE { sums[i][j] += value * load(a + i * a_stride + at, lanes); });
     });
@@ -43,8 +44,10 @@ void dot_columns(const MatmulSpec& spec, const float* a, const float* b, float* 
 
 // For a row-major B. It adds `kDepth` rows of B, each times an element of A, to each row of the
 // result.
-template <int kRows, int kDepth>
-void add_lines(const MatmulSpec& spec, const float* a, const float* b, float* c, int64_t columns) {
+template <int kRows, int kDepth, DType kType>
+void add_lines(const MatmulSpec& spec, const float* a, const void* first, float* c,
+               int64_t columns) {
+  const Elements b(first, kType);
   const int64_t b_stride = spec.b_strides[1], c_stride = spec.columns;
   Vec factors[kRows][kDepth];
   unrolled<kRows>([&](auto i) MS_INLINE {
@@ -54,8 +57,8 @@ void add_lines(const MatmulSpec& spec, const float* a, const float* b, float* c,
   for_each_vector(columns, [&](int64_t at, int64_t lanes) MS_INLINE {
     Vec lines[kDepth];
     unrolled<kDepth>([&](auto k) MS_INLINE {
-      __builtin_prefetch(b + (k + kDepth) * b_stride + at);
-      lines[k] = load(b + k * b_stride + at, lanes);
+      __builtin_prefetch(b.data + ((k + kDepth) * b_stride + at) * b.element_bytes());
+      lines[k] = load_widened(b, k * b_stride + at, lanes);
     });
     unrolled<kRows>([&](auto i) MS_INLINE {
       Vec sum = load(c + i * c_stride + at, lanes);
@@ -65,10 +68,14 @@ void add_lines(const MatmulSpec& spec, const float* a, const float* b, float* c,
   });
 }
 
+template <DType kType>
+constexpr std::integral_constant<DType, kType> kDType;
+
 class SkinnyGemm final : public Contraction {
  public:
   explicit SkinnyGemm(const MatmulSpec& spec)
-      : spec_(spec), has_rows_as_lines_(spec.b_strides[2] == 1) {
+      : spec_(spec), a_stride_(spec.a_strides[1]), has_rows_as_lines_(spec.b_strides[2] == 1) {
+    if (!spec.precision.is_float32()) spec_.a_strides[1] = spec.depth;  // That of its widened copy.
     const Partitioner& partitioner = spec.partitioner;
     const Work work = kStreaming * (spec.depth * spec.columns);
     const int64_t tasks = partitioner.tasks(work);
@@ -95,30 +102,57 @@ class SkinnyGemm final : public Contraction {
 
   void run(const ContractionOperands& operands, ThreadPool& workers) const override {
     const Scratch::Frame frame(workers.scratch());
-    const float* a = operands.a.fetch(0, spec_.rows, spec_.depth, workers.scratch());
-    if (has_rows_as_lines_) by_rows(a, operands.b, operands.result, workers);
+    const float* a = floats_of_a(operands.a, workers.scratch());
+    const Elements result(operands.result, spec_.precision.result_dtype);
+    const Elements bias(operands.bias, spec_.precision.dtype);
+    float* sums = result.dtype == DType::kF32
+                      ? operands.result
+                      : workers.scratch().take<float>(spec_.rows * spec_.columns);
+    if (has_rows_as_lines_) by_rows(a, operands.b, sums, workers);
     workers.run(std::ssize(columns_) - 1, [&](int64_t block, Scratch& scratch) {
-      if (!has_rows_as_lines_)
-        by_columns(a, operands.b, operands.result, columns_[block], columns_[block + 1]);
+      const int64_t first = columns_[block], last = columns_[block + 1];
+      if (!has_rows_as_lines_) by_columns(a, operands.b, sums, first, last);
+      for (int64_t row = 0; row < spec_.rows && sums != operands.result; ++row) {
+        const int64_t at = row * spec_.columns + first;
+        convert(sums + at, last - first, result + at, bias + first);
+      }
       if (operands.epilogue) operands.epilogue(block, scratch);
     });
   }
 
  private:
-  // Calls `body(count, first)`, with the count as a constant.
+  const float* floats_of_a(const Rows& a, Scratch& scratch) const {
+    const DType dtype = spec_.precision.dtype;
+    const float* data = a.fetch(0, spec_.rows, spec_.depth * size_of(dtype) / 4, scratch);
+    if (dtype == DType::kF32) return data;
+    auto* copy = scratch.take<float>(spec_.rows * spec_.depth);
+    for (int64_t row = 0; row < spec_.rows; ++row)
+      convert(Elements(data, dtype) + row * a_stride_, spec_.depth, copy + row * spec_.depth);
+    return copy;
+  }
+
+  // Calls `body(count, dtype, first)`, with the count and B's dtype as constants.
   template <class Body>
   void for_each_group_of_rows(Body body) const {
     for (int64_t row = 0; row < spec_.rows; row += kRowsAtOnce) {
-      with_constant<kRowsAtOnce>(std::min<int64_t>(kRowsAtOnce, spec_.rows - row),
-                                 [&](auto rows) { body(rows, row); });
+      with_constant<kRowsAtOnce>(std::min<int64_t>(kRowsAtOnce, spec_.rows - row), [&](auto rows) {
+        switch (spec_.precision.b_dtype) {
+          case DType::kBF16:
+            return body(rows, kDType<DType::kBF16>, row);
+          case DType::kF16:
+            return body(rows, kDType<DType::kF16>, row);
+          default:
+            return body(rows, kDType<DType::kF32>, row);
+        }
+      });
     }
   }
 
   void by_columns(const float* a, const float* b, float* c, int64_t first, int64_t last) const {
     for (; first < last; first += kColumnsAtOnce) {
-      for_each_group_of_rows([&](auto rows, int64_t row) {
-        dot_columns<rows()>(spec_, a + row * spec_.a_strides[1], b, c + row * spec_.columns, first,
-                            last);
+      for_each_group_of_rows([&](auto rows, auto dtype, int64_t row) {
+        dot_columns<rows(), dtype()>(spec_, a + row * spec_.a_strides[1], b,
+                                     c + row * spec_.columns, first, last);
       });
     }
   }
@@ -134,10 +168,11 @@ class SkinnyGemm final : public Contraction {
         std::fill_n(c + row * spec_.columns, columns, 0.0F);
       for (int64_t at = depths_[task % parts], count = 0; at < end; at += count) {
         count = at + kDepthAtOnce <= end ? kDepthAtOnce : 1;
-        for_each_group_of_rows([&](auto rows, int64_t row) {
-          const auto add = count == 1 ? add_lines<rows(), 1> : add_lines<rows(), kDepthAtOnce>;
-          add(spec_, a + row * spec_.a_strides[1] + at, b + at * stride + first,
-              c + row * spec_.columns, columns);
+        for_each_group_of_rows([&](auto rows, auto dtype, int64_t row) {
+          const auto add =
+              count == 1 ? add_lines<rows(), 1, dtype()> : add_lines<rows(), kDepthAtOnce, dtype()>;
+          add(spec_, a + row * spec_.a_strides[1] + at,
+              (Elements(b, dtype) + (at * stride + first)).data, c + row * spec_.columns, columns);
         });
       }
     });
@@ -145,6 +180,7 @@ class SkinnyGemm final : public Contraction {
   }
 
   MatmulSpec spec_;
+  int64_t a_stride_;
   bool has_rows_as_lines_;
   Sizes columns_, depths_;
 };
@@ -154,6 +190,7 @@ class SkinnyGemm final : public Contraction {
 std::unique_ptr<Contraction> make_skinny_gemm_if_faster(const MatmulSpec& spec) {
   const bool has_lines = spec.b_strides[1] == 1 || spec.b_strides[2] == 1;
   if (spec.batch != 1 || spec.rows > kMostSkinnyRows || !spec.can_fuse() || !has_lines ||
+      spec.thin.depth != 0 || spec.precision.b_dtype != spec.precision.dtype ||
       spec.columns < kLanes || spec.depth * spec.columns < kLeastElements) {
     return nullptr;
   }

@@ -11,35 +11,57 @@ namespace markstep::kernels {
 
 class SplitKGemm : public Contraction {
  public:
-  int64_t task_count() const final {
-    return (std::ssize(depth_edges_) - 1) * shape_.batch * blocks_.count();
-  }
+  int64_t task_count() const final { return parts_ * shape_.batch * blocks_.count(); }
   void run(const ContractionOperands& operands, ThreadPool& workers) const final;
 
  protected:
   struct Shape {
     int64_t batch, rows, columns, depth;
     std::array<int64_t, 3> a_strides;  // Batch, row, depth.
+    Precision precision = {};
+    bool accumulates = false;
   };
   // A rectangle of one B of the batch.
   struct Strip {
     int64_t batch, first_row, rows, first_column, columns;
+    const int64_t* picked_rows;  // If this is set, the rows are counted among these.
+  };
+
+  // The steps of the depth that are multiplied. With no list, those are all of them.
+  struct Steps {
+    const int64_t* picked;
+    int64_t count;
   };
 
   SplitKGemm(const Shape& shape, const Partitioner& partitioner);
 
-  // As `pack_rows`, but may write up to a vector beyond each row.
+  // Leaves out steps whose products are known to be zero.
+  virtual Steps choose_steps(const ContractionOperands& /*operands*/,
+                             ThreadPool& /*workers*/) const {
+    return {nullptr, shape_.depth};
+  }
+  // As `pack_words`, but may write up to a vector beyond each row.
   virtual void pack(const float* b, const Strip& strip, float* to, int64_t to_stride,
                     Scratch& scratch) const = 0;
 
  private:
-  void run_task(const float* a, const float* b, float* result, int64_t task, int64_t part,
-                Scratch& scratch) const;
+  // One block of one matrix of the result, over a part of the steps.
+  struct Task {
+    int64_t batch, first_row, rows, first_column, columns, first_step, last_step;
+    const int64_t* picked_steps;
+  };
+
+  // The addend may be null. It has a row for each of the result's, or with stride 0 one for all.
+  void run_task(const ContractionOperands& operands, const Task& task, Elements result,
+                const TypedMatrix& addend, Scratch& scratch) const;
+  void multiply(const ContractionOperands& operands, const Task& task, TileOutput target,
+                int64_t c_stride, Scratch& scratch) const;
+  void pack_a(const TypedMatrix& by_step, int64_t steps, int64_t rows, float* to, int64_t to_stride,
+              Scratch& scratch) const;
 
   Shape shape_;
   Blocks blocks_;
-  Sizes depth_edges_;
-  int64_t chunk_depth_;
+  int64_t parts_ = 1;  // Of the depth.
 };
 
 }  // namespace markstep::kernels

@@ -3,7 +3,32 @@
 namespace markstep::kernels {
 namespace {
 
-template <int kRows, int kVectors>
+template <bool kHasPairs>
+MS_INLINE inline Vec multiply_add(Vec a, Vec b, Vec sum) {
+  if constexpr (!kHasPairs) return sum + a * b;
+#ifdef __AVX512F__
+  // Its intrinsic would need a build for CPUs that all have it.
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+#else
+  const auto first = [](Vec pairs) MS_INLINE {
+    return std::bit_cast<Vec>(std::bit_cast<IntVec>(pairs) << 16);
+  };
+  const auto second = [](Vec pairs) MS_INLINE {
+    return std::bit_cast<Vec>(std::bit_cast<IntVec>(pairs) & -0x10000);
+  };
+  return sum + second(a) * second(b) + first(a) * first(b);
+#endif
+}
+
+// A pair may lie at any even address.
+MS_INLINE inline Vec splat_word(const void* from) {
+  int32_t word = 0;
+  std::memcpy(&word, from, sizeof word);
+  return std::bit_cast<Vec>(IntVec{} + word);
+}
+
+template <int kRows, int kVectors, bool kHasPairs>
 struct Tile {
   Vec sums[kRows][kVectors];
 
@@ -17,13 +42,20 @@ struct Tile {
     });
   }
 
-  template <class Elements>
-  MS_INLINE void add(Elements a, const float* b) {
+  template <class Addresses>
+  MS_INLINE void add(Addresses a, const float* b) {
     Vec row[kVectors];
     unrolled<kVectors>([&](auto v) MS_INLINE { row[v] = load(b + v * kLanes); });
     unrolled<kRows>([&](auto i) MS_INLINE {
-      const Vec factor = splat(a(i));
-      unrolled<kVectors>([&](auto v) MS_INLINE { sums[i][v] += factor * row[v]; });
+      Vec factor;
+      if constexpr (kHasPairs) {
+        factor = splat_word(a(i));
+      } else {
+        factor = splat(*a(i));
+      }
+      unrolled<kVectors>([&](auto v) MS_INLINE {
+        sums[i][v] = multiply_add<kHasPairs>(factor, row[v], sums[i][v]);
+      });
     });
   }
 
@@ -49,53 +81,56 @@ struct Tile {
   }
 };
 
-template <int kRows, int kVectors>
-[[gnu::noinline]] void row_tiles(const float* a, const RowGroup& group, int64_t first, int64_t last,
+template <int kRows, int kVectors, bool kHasPairs>
+[[gnu::noinline]] void row_tiles(const void* a, const RowGroup& group, int64_t first, int64_t last,
                                  const float* panel, const TileOutput& target) {
-  constexpr int64_t kWidth = int64_t{kVectors} * kLanes;
+  using Element = std::conditional_t<kHasPairs, uint16_t, float>;
+  constexpr int64_t kWidth = int64_t{kVectors} * kLanes, kStep = kHasPairs ? 2 : 1;
   for (; first < last; first += kRows) {
     const auto c_row = [&](int i) MS_INLINE { return target.c + group.c_rows[first + i]; };
-    Tile<kRows, kVectors> tile(c_row);
-    const float* rows[kRows];
-    unrolled<kRows>([&](auto i) MS_INLINE { rows[i] = a + group.a_rows[first + i]; });
+    Tile<kRows, kVectors, kHasPairs> tile(c_row);
+    const Element* rows[kRows];
+    unrolled<kRows>([&](auto i) MS_INLINE {
+      rows[i] = static_cast<const Element*>(a) + group.a_rows[first + i];
+    });
     for (const Segment& segment : group.segments) {
-      const float* b = panel + segment.b_row * kWidth;
+      const float* b = panel + segment.b_row / kStep * kWidth;
       const int64_t end = segment.a_offset + segment.length;
 #pragma GCC unroll 4
-      for (int64_t at = segment.a_offset; at < end; ++at, b += kWidth) {
-        tile.add([&](int i) MS_INLINE { return rows[i][at]; }, b);
+      for (int64_t at = segment.a_offset; at < end; at += kStep, b += kWidth) {
+        tile.add([&](int i) MS_INLINE { return rows[i] + at; }, b);
       }
     }
     tile.write(c_row, target);
   }
 }
 
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, bool kHasPairs>
 [[gnu::noinline]] void packed_tiles(const PackedOperands& operands, int64_t first, int64_t last,
                                     const TileOutput& target, int64_t c_stride) {
   const int64_t b_stride = operands.b_stride;
   for (; first < last; first += kRows) {
     const auto c_row = [&](int i) MS_INLINE { return target.c + (first + i) * c_stride; };
-    Tile<kRows, kVectors> tile(c_row);
+    Tile<kRows, kVectors, kHasPairs> tile(c_row);
     const float* a = operands.a + first / kTileRows * operands.a_tile_stride;
     const float *end = a + operands.depth * kTileRows, *b = operands.b;
     for (; a < end; a += kTileRows, b += b_stride) {
-      tile.add([&](int i) MS_INLINE { return a[i]; }, b);
+      tile.add([&](int i) MS_INLINE { return a + i; }, b);
     }
     tile.write(c_row, target);
   }
 }
 
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, bool kHasPairs>
 [[gnu::noinline]] void transposed_tiles(const TransposedOperands& operands, int64_t first,
                                         int64_t last, const TileOutput& target, int64_t c_stride) {
   const int64_t a_stride = operands.a_stride, b_stride = operands.b_stride;
   for (; first < last; first += kRows) {
     const auto c_row = [&](int i) MS_INLINE { return target.c + (first + i) * c_stride; };
-    Tile<kRows, kVectors> tile(c_row);
+    Tile<kRows, kVectors, kHasPairs> tile(c_row);
     const float *a = operands.a + first, *b = operands.b;
     for (int64_t left = operands.depth; left > 0; --left, a += a_stride, b += b_stride) {
-      tile.add([&](int i) MS_INLINE { return a[i]; }, b);
+      tile.add([&](int i) MS_INLINE { return a + i; }, b);
     }
     tile.write(c_row, target);
   }
@@ -123,12 +158,13 @@ MS_INLINE inline void cover_panel(int64_t count, int64_t columns, Tiles tiles) {
 
 }  // namespace
 
-void multiply_rows(const float* a, const RowGroup& group, const float* panel,
-                   const TileOutput& target) {
-  cover_panel(group.count, target.columns,
-              [&](auto rows, auto vectors, int64_t first, int64_t last) {
-                row_tiles<rows(), vectors()>(a, group, first, last, panel, target);
-              });
+void multiply_rows(const void* a, const RowGroup& group, const float* panel,
+                   const TileOutput& target, bool has_pairs) {
+  cover_panel(
+      group.count, target.columns, [&](auto rows, auto vectors, int64_t first, int64_t last) {
+        (has_pairs ? row_tiles<rows(), vectors(), true>
+                   : row_tiles<rows(), vectors(), false>)(a, group, first, last, panel, target);
+      });
 }
 
 void multiply_transposed(const TransposedOperands& operands, const TileOutput& target,
@@ -138,10 +174,12 @@ void multiply_transposed(const TransposedOperands& operands, const TileOutput& t
   for (int64_t column = 0; column < target.columns; column += width, panel.b += width) {
     const TileOutput part{target.c + column, std::min(width, target.columns - column),
                           target.accumulate};
-    cover_panel(panel.rows, part.columns,
-                [&](auto rows, auto vectors, int64_t first, int64_t last) {
-                  transposed_tiles<rows(), vectors()>(panel, first, last, part, c_stride);
-                });
+    cover_panel(
+        panel.rows, part.columns, [&](auto rows, auto vectors, int64_t first, int64_t last) {
+          (panel.has_pairs
+               ? transposed_tiles<rows(), vectors(), true>
+               : transposed_tiles<rows(), vectors(), false>)(panel, first, last, part, c_stride);
+        });
   }
 }
 
@@ -149,11 +187,14 @@ void multiply_packed(const PackedOperands& operands, const TileOutput& target, i
   with_constant<kTileVectors>(ceil_div(target.columns, kLanes), [&](auto vectors) {
     constexpr int kVectors = decltype(vectors)::value;
     const int64_t whole = operands.rows - operands.rows % kTileRows;
-    packed_tiles<kTileRows, kVectors>(operands, 0, whole, target, c_stride);
-    with_constant<kTileRows - 1>(operands.rows - whole, [&](auto some) {
-      packed_tiles<decltype(some)::value, kVectors>(operands, whole, operands.rows, target,
-                                                    c_stride);
-    });
+    const auto tiles = [&](auto rows, int64_t first, int64_t last) {
+      (operands.has_pairs
+           ? packed_tiles<rows(), kVectors, true>
+           : packed_tiles<rows(), kVectors, false>)(operands, first, last, target, c_stride);
+    };
+    tiles(std::integral_constant<int, kTileRows>(), 0, whole);
+    with_constant<kTileRows - 1>(operands.rows - whole,
+                                 [&](auto some) { tiles(some, whole, operands.rows); });
   });
 }
 

@@ -1,5 +1,6 @@
 // The GEMM micro-kernel. A tile of the result stays in registers. Each step broadcasts one element
-// from each row of A, and multiplies it by the vectors of one row of a packed panel of B.
+// from each row of A, and multiplies it by the vectors of one row of a packed panel of B. The
+// elements are floats, or pairs of bfloat16 whose two products are both added.
 #pragma once
 
 #include <span>
@@ -49,8 +50,9 @@ struct TileOutput {
 };
 
 // A is read in place. The panel's rows are its columns, padded to whole vectors.
-void multiply_rows(const float* a, const RowGroup& group, const float* panel,
-                   const TileOutput& target);
+// With `has_pairs`, A is bfloat16, and each segment has an even length and starts at an even row.
+void multiply_rows(const void* a, const RowGroup& group, const float* panel,
+                   const TileOutput& target, bool has_pairs = false);
 
 // Operands that were both copied into scratch memory.
 struct PackedOperands {
@@ -59,6 +61,7 @@ struct PackedOperands {
   int64_t a_tile_stride, rows, depth;
   const float* b;
   int64_t b_stride;
+  bool has_pairs = false;  // The depth counts words.
 };
 
 void multiply_packed(const PackedOperands& operands, const TileOutput& target, int64_t c_stride);
@@ -70,6 +73,7 @@ struct TransposedOperands {
   int64_t a_stride, rows, depth;
   const float* b;
   int64_t b_stride;
+  bool has_pairs = false;  // The depth counts words.
 };
 
 // The transpose of A times B, which may be of any width.

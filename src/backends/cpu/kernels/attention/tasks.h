@@ -12,12 +12,22 @@
 
 namespace markstep::kernels {
 
-// Blocks are small, so that a causal block skips most of the keys that its queries cannot see.
-inline constexpr int64_t kBlockQueries = 24;
+// Blocks are small, so that a block skips most of the keys that its queries cannot see. Going
+// backward the queries are the depth of two matmuls, which is then the same number of words.
+inline constexpr int64_t kBlockWords = 24, kMostBlockQueries = 2 * kBlockWords;
+inline int64_t block_queries(const AttentionSpec& spec) {
+  return kBlockWords * spec.precision.elements_per_word();
+}
+
+// The positions of one head of one sample.
+inline TypedMatrix head_of(Elements data, const AttentionSpec::Strides& strides, int64_t sample,
+                           int64_t head) {
+  return {data + (sample * strides[0] + head * strides[1]), strides[2], 1};
+}
 
 // The keys or the values, as the B of a matmul.
 struct HeadOperand {
-  const float* data;
+  const void* data;
   AttentionSpec::Strides strides;
   bool is_transposed;
 };
@@ -31,14 +41,14 @@ struct HeadPart {
   template <class Body>
   void for_each_block(const AttentionSpec& spec, Body body) const {
     const int64_t group = spec.heads / spec.key_heads,
-                  blocks = ceil_div(spec.queries, kBlockQueries);
+                  blocks = ceil_div(spec.queries, block_queries(spec));
     for (int64_t round = 0; true; ++round) {
       const int64_t turn = round * parts + (round % 2 == 0 ? part : parts - 1 - part);
       if (turn >= group * blocks) return;
       // One part goes head by head. Several go by position, so that the turns grow steadily.
       const int64_t head = parts == 1 ? turn / blocks : turn % group;
       const int64_t block = parts == 1 ? turn % blocks : turn / group;
-      body(key_head * group + head, block * kBlockQueries);
+      body(key_head * group + head, block * block_queries(spec));
     }
   }
 };
@@ -50,10 +60,10 @@ class AttentionTasks {
   AttentionTasks(const AttentionSpec& spec, int64_t matmuls, int64_t partial_floats)
       : spec_(spec), heads_(spec.batch * spec.key_heads) {
     const Partitioner& partitioner = spec.partitioner;
-    const int64_t turns = spec.heads / spec.key_heads * ceil_div(spec.queries, kBlockQueries);
+    const int64_t turns = spec.heads / spec.key_heads * ceil_div(spec.queries, block_queries(spec));
     const int64_t head_floats = spec.keys * spec.width;
     const Work block = (Work::multiply_adds(matmuls * head_floats) + Work::elements(spec.keys)) *
-                       std::min(kBlockQueries, round_up(spec.queries, kTileRows));
+                       std::min(block_queries(spec), round_up(spec.queries, kTileRows));
     const Work work = (block * turns + kPacking * (2 * head_floats)) * heads_;
     const int64_t operand_floats =
         4 * spec.batch * spec.width * (spec.heads * spec.queries + spec.key_heads * spec.keys);
@@ -103,17 +113,16 @@ class AttentionTasks {
 
  private:
   Panels panels_for(const HeadOperand& operand, Scratch& scratch) const {
-    if (operand.is_transposed) return {spec_.width, spec_.keys, scratch};
-    return {spec_.keys, spec_.width, scratch};
+    if (operand.is_transposed) return {spec_.width, spec_.keys, scratch, spec_.precision};
+    return {spec_.keys, spec_.width, scratch, spec_.precision};
   }
 
   // Heads are counted through the batch.
-  StridedMatrix matrix_of(const HeadOperand& operand, int64_t head) const {
-    const auto [of_sample, of_head, of_position] = operand.strides;
-    const float* first =
-        operand.data + head / spec_.key_heads * of_sample + head % spec_.key_heads * of_head;
-    if (operand.is_transposed) return {first, 1, of_position};
-    return {first, of_position, 1};
+  TypedMatrix matrix_of(const HeadOperand& operand, int64_t head) const {
+    TypedMatrix matrix = head_of({operand.data, spec_.precision.dtype}, operand.strides,
+                                 head / spec_.key_heads, head % spec_.key_heads);
+    if (operand.is_transposed) std::swap(matrix.row_stride, matrix.column_stride);
+    return matrix;
   }
 
   const Panels* pack(const HeadOperand& operand, int64_t head, Scratch& scratch) const {

@@ -1,0 +1,61 @@
+// Small questions that several passes ask of a graph.
+#pragma once
+
+#include "ir/graph.h"
+#include "ir/ops/elementwise.h"
+#include "ir/ops/views.h"
+
+namespace markstep::cpu {
+
+template <class... Ops>
+bool is_any_of(const Op& op) {
+  return (... || (op.as<Ops>() != nullptr));
+}
+
+inline std::span<const ValueId> operands_of(const Graph& graph, ValueId value) {
+  return graph.inputs(graph.producer(value));
+}
+
+inline bool applies(const Graph& graph, ValueId value, Function function) {
+  const auto* apply = graph.op_of(value).as<Apply>();
+  return apply != nullptr && apply->function == function;
+}
+
+// Goes back through any number of these ops, each to its first input.
+template <class... Ops>
+ValueId before(const Graph& graph, ValueId value) {
+  while (is_any_of<Ops...>(graph.op_of(value))) value = operands_of(graph, value)[0];
+  return value;
+}
+
+inline ValueId before_views(const Graph& graph, ValueId value) {
+  return before<Reshape, Permute, Slice, Broadcast>(graph, value);
+}
+
+// Given views of a cast, the same views of the cast's input.
+inline Value without_cast(Value value) {
+  Graph& graph = value.graph();
+  c10::SmallVector<NodeId, 4> views;
+  ValueId id = value.id();
+  for (; graph.op_of(id).is(kView); id = operands_of(graph, id)[0])
+    views.push_back(graph.producer(id));
+  id = operands_of(graph, id)[0];
+  for (; !views.empty(); views.pop_back()) {
+    const auto old_inputs = graph.inputs(views.back());
+    c10::SmallVector<ValueId, 4> inputs(old_inputs.begin(), old_inputs.end());
+    inputs[0] = id;
+    id = graph.add(graph.op(views.back()), inputs);
+  }
+  return {graph, id};
+}
+
+// Whether a value is views of a float32 input that was cast, as autocast casts a weight.
+inline bool is_cast_weight(const Graph& graph, ValueId value) {
+  const ValueId cast = before_views(graph, value);
+  if (graph.op_of(cast).as<Cast>() == nullptr || !is_16_bit_float(graph.type(cast).dtype))
+    return false;
+  const ValueId source = before_views(graph, operands_of(graph, cast)[0]);
+  return graph.op_of(source).is(kSource) && graph.type(source).dtype == DType::kF32;
+}
+
+}  // namespace markstep::cpu
