@@ -37,9 +37,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT MARKSTEP_SANITIZE STREQ
   set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
   add_kernels(avx2 LANES 8 CAPABILITY AVX2 FLAGS ${avx2})
   if(NOT MARKSTEP_SANITIZE)
+    # Only the code for pairs of bfloat16 uses AVX512-BF16, and it runs only where the CPU has that.
     # GCC 12 takes its own AVX-512 intrinsics for uses of uninitialised vectors.
     add_kernels(avx512 LANES 16 CAPABILITY AVX512
-      FLAGS ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -Wno-uninitialized)
+      FLAGS ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 -Wno-uninitialized)
   endif()
   # AVX-512's tile shapes in AVX2's instructions, for tests that cannot run the real ones.
   file(STRINGS /proc/cpuinfo has_avx512 REGEX " avx512vl" LIMIT_COUNT 1)

@@ -16,6 +16,10 @@ namespace {
 constexpr std::chrono::microseconds kSpin{50};
 constexpr std::chrono::milliseconds kBetweenInterruptChecks{50};
 
+// Each rise asks the executors to end their OpenMP teams. While a process has more OpenMP threads
+// than cores, all of them sleep between ops, which makes small ops on the host half as fast.
+std::atomic<uint64_t> release_count = 0;
+
 // The other replicas must hear of a collective that a failure has kept from starting.
 void end_transfers(Job& job) {
   if (job.transfers.empty()) return;
@@ -75,9 +79,15 @@ void Executor::run_here_if_threadless() {
 
 void Executor::serve() {
   name_thread(text("xla:{}", device_index_));
-  while (true) {
+  for (uint64_t releases = release_count; true;) {
     std::unique_lock lock(mutex_);
-    job_arrived_.wait(lock, [this] { return !queue_.empty() || stopping_; });
+    job_arrived_.wait(lock,
+                      [&] { return !queue_.empty() || stopping_ || releases != release_count; });
+    if (const uint64_t now = release_count; std::exchange(releases, now) != now) {
+      lock.unlock();
+      release_host_threads();
+      continue;
+    }
     if (queue_.empty()) return;
     lock.unlock();
     run_next();
@@ -159,6 +169,11 @@ void Executor::stop() {
 void Executor::release_memory_if_idle() {
   if (const std::unique_lock running(running_, std::try_to_lock); running)
     backend_.release_memory();
+  {
+    const std::lock_guard lock(mutex_);
+    ++release_count;
+  }
+  job_arrived_.notify_one();
 }
 
 FailurePtr Executor::unraised_failure() {

@@ -82,12 +82,13 @@ int startable_threads(int wanted) {
   return static_cast<int>(threads.size());
 }
 
+thread_local int last_wanted = 1, team = 1;
+
 // OpenMP ends the process if it cannot start a thread, so the system is asked first. Returns the
 // size of the team that the calling thread then has.
 int gather_team(int wanted) {
   static const auto kRunRegion =
       loaded_function<void(void (*)(void*), void*, unsigned, unsigned)>("GOMP_parallel");
-  thread_local int last_wanted = 1, team = 1;
   if (wanted == last_wanted) return team;
   last_wanted = wanted;
   team = wanted <= team ? wanted : team + startable_threads(wanted - team);
@@ -148,9 +149,9 @@ int host_threads() {
 }
 
 void set_host_threads(int count) {
-  const int team = count == 1 ? 1 : gather_team(count);
-  set_openmp_threads(team);
-  limit_mkl_threads(team);
+  const int size = count == 1 ? 1 : gather_team(count);
+  set_openmp_threads(size);
+  limit_mkl_threads(size);
 }
 
 HostThreads::HostThreads() : count_(at::get_num_threads()) {}
@@ -164,6 +165,7 @@ bool is_in_backward() { return torch::autograd::get_current_graph_task_id() >= 0
 
 void release_host_threads() {
   constexpr int kSoftPause = 1;
+  last_wanted = team = 1;
   if (void* pause = dlsym(RTLD_DEFAULT, "omp_pause_resource_all"))
     reinterpret_cast<int (*)(int)>(pause)(kSoftPause);
 }

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, float64, nn
 from torch._C import DisableTorchFunction
 from torch.nn.modules.conv import _ConvNd
 from torch.nn.modules.pooling import _MaxPoolNd
@@ -105,6 +105,8 @@ class Work:
         if module._modules and not module._parameters:
             return
         weight = next((n for kind, n in _LAYER_WEIGHTS.items() if isinstance(module, kind)), 1)
+        if any(each is not None and each.dtype == float64 for each in module._parameters.values()):
+            weight = _SLOW
         self.activations += weight * output_size
         self.output_elements += output_size
         self.layers += 1

@@ -9,14 +9,6 @@ namespace {
 
 using enum Target::Bfloat16;
 
-bool has_bfloat16_instructions() {
-#ifdef __x86_64__
-  return __builtin_cpu_supports("avx512bf16") != 0;
-#else
-  return false;
-#endif
-}
-
 // On Intel's CPUs, `vdpbf16ps` multiplies no more than float32 does in the same time.
 bool are_pairs_faster() {
 #ifdef __x86_64__
@@ -41,6 +33,14 @@ Target::Bfloat16 named_bfloat16(const std::string& name, bool has_avx512_kernels
 }
 
 }  // namespace
+
+bool has_bfloat16_instructions() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16") != 0;
+#else
+  return false;
+#endif
+}
 
 Target::Bfloat16 host_bfloat16() {
   static const Target::Bfloat16 kChosen = [] {

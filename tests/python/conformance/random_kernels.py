@@ -37,7 +37,7 @@ CACHES = [
     (8 << 10, 32 << 10, 1 << 20),
 ]
 # For each dtype: the error of one op, and that allowed in a result beside its largest element.
-PRECISIONS = {torch.float32: (5e-7, 2e-5), torch.bfloat16: (3e-3, 2e-2)}
+PRECISIONS = {torch.float32: (5e-7, 2e-5), torch.bfloat16: (3e-3, 2e-2), torch.half: (4e-4, 3e-3)}
 
 
 def laid_out(values, dice):
@@ -76,10 +76,11 @@ class Operand:
 
 
 class Trial:
-    def __init__(self, seed, threads=None):
+    def __init__(self, seed, threads=None, dtype=None):
         self.dice, self.generator = Dice(seed), torch.Generator().manual_seed(seed)
         self.problem = draw_problem(self.dice, FAMILIES[seed % len(FAMILIES)])
-        self.dtype = torch.bfloat16 if self.dice.chance(0.1) else torch.float32
+        drawn_dtype = torch.bfloat16 if self.dice.chance(0.1) else torch.float32
+        self.dtype = dtype or drawn_dtype
         drawn_threads = self.dice.choice(THREADS)
         self.threads = threads or drawn_threads
         self.density = self.dice.choice([1, 1, 1, 1, 0.5, 0.02])
@@ -142,13 +143,16 @@ class Trial:
         return margin + 2 * largest(list(eager.values())[index] - reference.results[index])
 
     def step(self, batch):
-        """Returns False if eager refuses the drawn sizes."""
+        """Returns False if eager refuses the drawn sizes, or the dtype cannot hold the results."""
         rounding, tolerance = PRECISIONS[self.dtype]
         try:
             reference = Reference(
                 lambda: self.results(batch, lambda operand: in_float64(operand.on_host)), rounding
             )
         except (RuntimeError, ValueError, IndexError):
+            return False
+        # Here float16 would overflow, which the reference does not.
+        if max(map(largest, reference.results)) > torch.finfo(self.dtype).max / 4:
             return False
         with kernels_on(self.threads, self.caches):
             got = self.results(batch, lambda operand: operand.on_device)
@@ -189,9 +193,9 @@ def kernels_on(threads, caches=None):
     del ballast
 
 
-def check_kernel(seed, threads=None):
+def check_kernel(seed, threads=None, dtype=None):
     """A report of the first wrong tensor, or None."""
-    trial = Trial(seed, threads)
+    trial = Trial(seed, threads, dtype)
     for step in range(STEPS):
         batch = trial.problem.batch + step * trial.varies_batch
         try:
@@ -208,13 +212,15 @@ def main():
     parser.add_argument("--count", type=int, default=1, help="the least number of seeds")
     parser.add_argument("--minutes", type=float, default=0, help="the least time to go on for")
     parser.add_argument("--threads", type=int, help="the thread count, in place of a drawn one")
+    dtypes = {str(dtype).removeprefix("torch."): dtype for dtype in PRECISIONS}
+    parser.add_argument("--dtype", choices=dtypes, help="the dtype, in place of a drawn one")
     options = parser.parse_args()
     torch.set_num_threads(1)
     deadline, failures = time.monotonic() + 60 * options.minutes, 0
     for seed in itertools.count(options.seed):
         # Should the process crash, this is the last thing that it said.
         print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)
-        if report := check_kernel(seed, options.threads):
+        if report := check_kernel(seed, options.threads, dtypes.get(options.dtype)):
             failures += 1
             print(report, end="\n\n", flush=True)
         if seed + 1 >= options.seed + options.count and time.monotonic() > deadline:

@@ -54,7 +54,7 @@ class Design:
 
     @classmethod
     def draw(cls, dice):
-        return cls(
+        design = cls(
             batch=dice.randint(3, 5),
             length=dice.choice([47, 64, 65, 96, 131]),
             heads=dice.randint(2, 4),
@@ -75,6 +75,12 @@ class Design:
             planted=dice.choice([None] * 4 + [math.nan, math.inf, 1e30]),
             planted_in=dice.choice(["row", "row", "row", "weight"]),
         )
+        if design.planted == 1e30:
+            design.planted_in = "row"
+        # How far back `is_causal` spreads a NaN depends on the block sizes of eager's kernel.
+        if design.planted is not None and design.hiding == "none":
+            design.hiding = "boolean"
+        return design
 
 
 class Adapted(nn.Linear):
@@ -251,8 +257,10 @@ def build(design):
 
 def compare(name, got, eager, exact, is_16_bit):
     """We may be as far from float64 as a few times eager's own error."""
-    assert got.isfinite().equal(eager.isfinite()), f"{name} is not finite in other places"
-    is_finite = eager.isfinite() & exact.isfinite()
+    # An overflow that eager's float32 sums have and float64 has not is no part of its answer.
+    is_right = got.isfinite().equal(eager.isfinite()) or got.isfinite().equal(exact.isfinite())
+    assert is_right, f"{name} is not finite in other places"
+    is_finite = got.isfinite() & eager.isfinite() & exact.isfinite()
     got, eager, exact = (each[is_finite] for each in (got, eager, exact))
     margin = 3 * (eager - exact).norm() + (4e-3 if is_16_bit else 2e-5) * exact.norm()
     assert (got - exact).norm() <= margin, f"{name} is off by {(got - exact).norm()} > {margin}"

@@ -11,12 +11,12 @@ class Optimizer(torch.optim.SGD):
 
 model = nn.Sequential(nn.Linear(600, 600), nn.ReLU(), nn.Linear(600, 4))
 torch.optim.SGD(model.parameters())  # From now on, its `step` runs the hooks too.
-optimizer = Optimizer(model.parameters())
+optimizer = Optimizer(model.parameters(), momentum=0.9)
 for _ in range(3):
     for _ in range(2):
-        loss = model(torch.randn(64, 600)).cummax(0).values.mean()  # aten
+        loss = model(torch.randn(2048, 600)).cummax(0).values.mean()  # aten
         loss.backward()
     optimizer.step()
     optimizer.zero_grad()
     with torch.no_grad():
-        print(model(torch.randn(64, 600)).std().item())
+        print(model(torch.randn(2048, 600)).std().item())

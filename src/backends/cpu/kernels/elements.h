@@ -98,6 +98,12 @@ MS_INLINE inline void store_rounded(Elements to, int64_t at, Vec value, int64_t 
 
 // to = from + addend, rounded once. The addend may be null, and may be `to` itself.
 inline void convert(Elements from, int64_t count, Elements to, Elements addend = {}) {
+  // The usual case has a loop with no branches.
+  if (from.dtype == DType::kF32 && to.dtype == DType::kBF16 && !addend) {
+    return for_each_vector(count, [&](int64_t at, int64_t lanes) MS_INLINE {
+      store_rounded({to.data, DType::kBF16}, at, load(from.floats() + at, lanes), lanes);
+    });
+  }
   for_each_vector(count, [&](int64_t at, int64_t lanes) MS_INLINE {
     const Vec value = load_widened(from, at, lanes);
     store_rounded(to, at, addend ? value + load_widened(addend, at, lanes) : value, lanes);
@@ -120,6 +126,17 @@ class ModerateCheck {
 
 inline bool are_moderate(Elements from, int64_t count) {
   ModerateCheck check;
+  if (from.dtype == DType::kBF16) {
+    // Two at a time. The first of a pair only adds low bits to the second.
+    int64_t done = 0;
+    for (Vec pairs; done + 2 * kLanes <= count; done += 2 * kLanes) {
+      std::memcpy(&pairs, (from + done).data, sizeof pairs);
+      check.add(pairs);
+      check.add(std::bit_cast<Vec>(std::bit_cast<WordVec>(pairs) << 16));
+    }
+    from = from + done;
+    count -= done;
+  }
   for_each_vector(count, [&](int64_t at, int64_t lanes)
                              MS_INLINE { check.add(load_widened(from, at, lanes)); });
   return check.passed();

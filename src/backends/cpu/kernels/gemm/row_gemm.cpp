@@ -63,6 +63,15 @@ void RowGemm::run(const ContractionOperands& operands, ThreadPool& workers) cons
   const bool shares_prologue =
       operands.a.prologue && blocks_.column_count() > 1 && blocks_.row_count() <= workers.count();
   const Rows left = shares_prologue ? computed_once(operands.a, workers) : operands.a;
+  // Where all tasks have the same rows, those are looked at once.
+  std::span<const RowGroup> fewer_for_all;
+  if (may_skip && blocks_.row_count() == 1 && !left.prologue) {
+    const RowGroup& all = rows_between(0, shape_.rows(), workers.scratch()).groups[0];
+    fewer_for_all = skip_rows(
+        {operands, {left.data, precision.dtype}, 0, panels_, shared, workers.scratch()}, all);
+    if (fewer_for_all.data() == &all) fewer_for_all = {};
+    may_skip = false;
+  }
   workers.run(blocks_.count(), [&](int64_t block, Scratch& scratch) {
     const int64_t* row = &blocks_.rows[block / blocks_.column_count()];
     const int64_t* first = &first_panels_[block % blocks_.column_count()];
@@ -74,7 +83,9 @@ void RowGemm::run(const ContractionOperands& operands, ThreadPool& workers) cons
         std::span(panels_).subspan(first[0], first[1] - first[0]),
         shared,
         scratch};
-    const auto fewer = may_skip ? skip_rows(task, rows.groups[0]) : rows.groups;
+    const auto fewer = !fewer_for_all.empty() ? fewer_for_all
+                       : may_skip             ? skip_rows(task, rows.groups[0])
+                                              : rows.groups;
     // Zero times infinity is NaN, so then no row can be left out.
     if (!compute(task, fewer, fewer.data() != rows.groups.data()))
       compute(task, rows.groups, false);

@@ -7,9 +7,7 @@ template <bool kHasPairs>
 MS_INLINE inline Vec multiply_add(Vec a, Vec b, Vec sum) {
   if constexpr (!kHasPairs) return sum + a * b;
 #ifdef __AVX512F__
-  // Its intrinsic would need a build for CPUs that all have it.
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-  return sum;
+  return _mm512_dpbf16_ps(sum, std::bit_cast<__m512bh>(a), std::bit_cast<__m512bh>(b));
 #else
   const auto first = [](Vec pairs) MS_INLINE {
     return std::bit_cast<Vec>(std::bit_cast<IntVec>(pairs) << 16);
