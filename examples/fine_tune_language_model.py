@@ -88,7 +88,6 @@ def main():
     }
     if flags.tokens:
         model = trainer.model.merge_and_unload().eval()
-        model.gradient_checkpointing_disable()
         report["token_seconds"] = seconds_per_token(model, trainer.processing_class, flags.tokens)
     print(json.dumps(report))
 

@@ -1,7 +1,7 @@
 """Spends a memory budget on the activations that `torch.utils.checkpoint` would drop.
 
 The checkpointed function still runs twice, so its hooks and other side effects are eager's. But the
-backward pass gets the first run's tensors. Nothing reads the second run's, so they are not computed.
+backward pass gets the first run's tensors. Nothing reads the second run's, so none is computed.
 """
 
 import weakref
@@ -15,8 +15,8 @@ from torch import Tensor
 from markstep._runtime.native import engine
 from markstep._torch.patching import wrap
 
-# The bytes of each storage that is kept, and their sum. Autograd's saved tensors include weights, and
-# cheap values that the compiler never stores. So if these fit in the budget, the step mostly does.
+# The bytes of each storage that is kept, and their sum. Autograd's saved tensors include weights,
+# and cheap values that the compiler never stores. If these fit the budget, the step mostly does.
 _sizes: weakref.WeakValueDictionary[int, "_Size"] = weakref.WeakValueDictionary()
 _kept_bytes = 0
 
@@ -54,7 +54,7 @@ def _add_keeping(original: Callable[..., None], hooks: Any, *args: Any, **kwargs
 
     def keep(tensor: Tensor) -> object:
         holder = pack(tensor)
-        if type(tensor) not in (Tensor, torch.nn.Parameter) or not tensor.is_xla:
+        if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.device.type != "xla":
             return holder
         storage = tensor.untyped_storage()
         size = _sizes.get(storage._cdata) or _Size(storage.nbytes())

@@ -1,6 +1,7 @@
 #include "backends/cpu/backend.h"
 
 #include "backends/cpu/instruction_set.h"
+#include "backends/cpu/passes/accumulate.h"
 #include "backends/cpu/passes/checkpoint.h"
 #include "backends/cpu/passes/cross_entropy.h"
 #include "backends/cpu/passes/fold.h"
@@ -37,6 +38,7 @@ const Pipeline kPipeline = {
     {"simplify", simplify},
     {"skip_rows", skip_rows},
     {"linear", extend_matmuls},
+    {"accumulate", accumulate_scatters},
     {"fold", fold_scales},
     {"pair", pair_gradients},  // Before `recompute` puts nodes between the two.
     {"checkpoint", checkpoint_segments},

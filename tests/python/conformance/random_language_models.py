@@ -1,7 +1,7 @@
 """Trains drawn transformers on padded batches, and compares every tensor with eager's.
 
-A model draws its attention, norms, adapters, masks, loss and precision, and what the script holds on
-to. Some runs plant NaN, infinity or 1e30 in a row that cannot affect the loss, or in a weight.
+A model draws its attention, norms, adapters, masks, loss and precision, and what the script holds
+on to. Some runs plant NaN, infinity or 1e30 in a row that cannot affect the loss, or in a weight.
 
     python random_language_models.py --seed 0 --count 200
 """
@@ -160,7 +160,10 @@ class LanguageModel(nn.Module):
         super().__init__()
         self.design, width = design, design.heads * design.head_width
         self.blocks = nn.ModuleList(Block(design, width) for _ in range(2))
-        self.norm, self.head = Norm(design, width), nn.Linear(width, design.classes, design.has_bias)
+        self.norm, self.head = (
+            Norm(design, width),
+            nn.Linear(width, design.classes, design.has_bias),
+        )
         self.register_buffer("class_weights", torch.rand(design.classes) + 0.5)
 
     def forward(self, x, is_real, labels):
@@ -190,7 +193,7 @@ class LanguageModel(nn.Module):
 
         losses = {
             "times mask": lambda: (each() * counts).sum() / counts.sum(),
-            "squared": lambda: (each().square() * counts).mean(),
+            "squared": lambda: (each().square() * counts).sum() / 99,
             "gather": lambda: (
                 -(wide.log_softmax(-1).gather(-1, classes[..., None])[..., 0] * counts).mean()
             ),
@@ -198,7 +201,8 @@ class LanguageModel(nn.Module):
             "shifted": lambda: cross_entropy(wide[:, :-1], labels[:, 1:]),
             "smoothed": lambda: cross_entropy(wide, labels, label_smoothing=0.1),
             "weighted": lambda: (
-                cross_entropy(wide, labels, weight=self.class_weights.to(wide), reduction="sum") / 99
+                cross_entropy(wide, labels, weight=self.class_weights.to(wide), reduction="sum")
+                / 99
             ),
         }
         return losses.get(kind, lambda: cross_entropy(wide, labels))(), logits

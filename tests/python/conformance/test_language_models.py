@@ -21,8 +21,12 @@ def test_a_bad_number_in_a_skipped_row_does_what_it_does_in_eager(planted, atten
 
 
 def test_emulated_pairs_of_bfloat16_agree():
-    check = "from random_language_models import *; check_design(Design(precision='autocast', rank=5))"
-    run_python("-c", check, cwd=Path(__file__).parent, MARKSTEP_ISA="avx2", MARKSTEP_BFLOAT16="pairs")
+    check = (
+        "from random_language_models import *; check_design(Design(precision='autocast', rank=5))"
+    )
+    run_python(
+        "-c", check, cwd=Path(__file__).parent, MARKSTEP_ISA="avx2", MARKSTEP_BFLOAT16="pairs"
+    )
 
 
 def skipped_products(monkeypatch, design, passes):

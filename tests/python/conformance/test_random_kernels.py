@@ -27,7 +27,12 @@ def test_kernels_of_older_instruction_sets_agree(instruction_set, first):
 
 @pytest.mark.parametrize(
     ("dtype", "way", "first"),
-    [("float16", "", 3000), ("bfloat16", "widened", 4000), ("bfloat16", "pairs", 5000), ("bfloat16", "tiles", 6000)],
+    [
+        ("float16", "", 3000),
+        ("bfloat16", "widened", 4000),
+        ("bfloat16", "pairs", 5000),
+        ("bfloat16", "tiles", 6000),
+    ],
 )
 def test_each_way_of_multiplying_16_bit_floats_agrees(dtype, way, first):
     variables = {"MARKSTEP_BFLOAT16": way}

@@ -22,6 +22,7 @@ def here(mark):
 
 def test_a_kernel_carries_its_scopes_and_line_backward_too(device, tmp_path):
     first, second = nn.Linear(32, 48).to(device), nn.Linear(48, 8).to(device)
+    torch_xla.sync(wait=True)  # What an earlier test left pending would be captured too.
     with capturing(tmp_path) as events, xp.StepTrace("step", step_num=7):
         with xp.Trace("encoder"):
             hidden = first(torch.randn(16, 32).to(device)).relu()  # encodes

@@ -18,7 +18,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 torch.manual_seed(0)
-layers = nn.ModuleList(nn.TransformerEncoderLayer(64, 2, 256, batch_first=True) for _ in range(16)).to("xla")
+layers = nn.ModuleList(nn.TransformerEncoderLayer(64, 2, 256, batch_first=True) for _ in range(16))
+layers.to("xla")
 optimizer, losses = torch.optim.SGD(layers.parameters(), 0.1), []
 for step in range(3):
     if step == 1 and "limit" in sys.argv:
@@ -37,7 +38,8 @@ for step in range(3):
     optimizer.step()
     torch_xla.sync()
     losses.append(loss.item())
-print(json.dumps([xm.get_memory_info()["peak_bytes_used"] >> 20, met.counter_value("CheckpointedPrograms"), losses]))
+peak = xm.get_memory_info()["peak_bytes_used"] >> 20
+print(json.dumps([peak, met.counter_value("CheckpointedPrograms"), losses]))
 """
 
 
@@ -78,7 +80,9 @@ def test_a_budget_spares_the_second_forward_pass_but_not_its_effects(monkeypatch
     def run(budget):
         monkeypatch.setenv("MARKSTEP_MEMORY_BUDGET", budget)
         torch.manual_seed(0)
-        block = nn.Sequential(nn.Linear(24, 40), nn.Tanh(), nn.Dropout(), nn.Linear(40, 24), nn.Tanh())
+        block = nn.Sequential(
+            nn.Linear(24, 40), nn.Tanh(), nn.Dropout(), nn.Linear(40, 24), nn.Tanh()
+        )
         calls, block = [], block.to(device)
         block[0].register_forward_hook(lambda *_: calls.append(None))
         loss = checkpoint(block, torch.randn(7, 24).to(device), use_reentrant=False).sum()

@@ -25,7 +25,9 @@ def step(device, dtype, *, by_depth=False, has_bias=True, change=None, **options
     given = {name: x.bfloat16().to(device, dtype).requires_grad_() for name, x in given.items()}
     x, weight, bias = given.values()
     logits = F.linear(x, weight.T if by_depth else weight, bias if has_bias else None)
-    loss = F.cross_entropy(logits.to(torch.promote_types(dtype, torch.float)), labels.to(device), **options)
+    loss = F.cross_entropy(
+        logits.to(torch.promote_types(dtype, torch.float)), labels.to(device), **options
+    )
     del logits
     (loss * torch.linspace(1, 2, loss.numel()).to(device)).sum().backward()
     if device == "xla":
@@ -63,7 +65,10 @@ def test_it_matches_eager_and_never_has_all_the_logits(monkeypatch, capfd, choic
 CHANGES = {
     "a NaN in an ignored row": lambda x, **_: x[3, 2].fill_(math.nan),
     "an infinite weight": lambda weight, **_: weight[5, 2].fill_(math.inf),
-    "a class that is masked out": lambda bias, labels, **_: (bias[-1].fill_(-math.inf), labels.clamp_(max=99)),
+    "a class that is masked out": lambda bias, labels, **_: (
+        bias[-1].fill_(-math.inf),
+        labels.clamp_(max=99),
+    ),
     "no label at all": lambda labels, **_: labels.fill_(-100),
 }
 
@@ -85,3 +90,19 @@ def test_a_bad_label_raises_and_spares_the_weights(device):
     with pytest.raises(IndexError, match=f"Target {CLASSES} is out of bounds"):
         train()
     assert weight.detach().cpu().equal(before)
+
+
+def test_a_tied_table_gets_its_rows_added_to_the_layers_gradient(monkeypatch, capfd):
+    def gradient(device):
+        torch.manual_seed(0)
+        table = torch.randn(CLASSES, WIDTH).to(device).requires_grad_()
+        tokens = torch.randint(50, (2, 300)).to(device)
+        for first, second in (tokens, tokens.flip(0)):
+            F.cross_entropy(F.linear(F.embedding(first, table), table), second).backward()
+        return table.grad
+
+    monkeypatch.setenv("MARKSTEP_DUMP", "accumulate")
+    assert_close(gradient("xla"), gradient("cpu"), 1e-5)
+    plan = capfd.readouterr().err
+    assert plan.count("scatter(") == 2
+    assert f"[{CLASSES},{WIDTH}] = broadcast" not in plan

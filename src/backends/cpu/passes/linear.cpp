@@ -66,6 +66,11 @@ class MatmulExtender {
            input_type(node, 0).shape[0] >= kLeastExtendedRows;
   }
 
+  bool has_bias(NodeId node) const {
+    const auto* linear = graph_.op(node).as<Linear>();
+    return linear != nullptr ? linear->has_bias : graph_.inputs(node).size() > 2;
+  }
+
   LinearOperands operands(NodeId node) {
     Values in;
     for (const ValueId input : graph_.inputs(node)) in.push_back(mapped(input));
@@ -128,15 +133,15 @@ class MatmulExtender {
   }
 
   std::optional<SumOfProducts> match_terms(ValueId first, ValueId second, ValueId rest,
-                                           int64_t numel) const {
-    auto main = product_in(first, numel), thin = product_in(second, numel);
+                                           const Type& type) const {
+    auto main = product_in(first, type.numel()), thin = product_in(second, type.numel());
     if (!main || !thin) return std::nullopt;
     const auto depth = [&](const Product& each) { return input_type(each.matmul, 0).shape[1]; };
     if (depth(*main) < depth(*thin)) std::swap(main, thin);
-    const auto* linear = graph_.op(thin->matmul).as<Linear>();
-    const bool has_bias =
-        linear != nullptr ? linear->has_bias : graph_.inputs(thin->matmul).size() > 2;
-    if (main->scale != kNoValue || has_bias || depth(*thin) > kMostThinDepth ||
+    // Only a 16-bit result takes a bias, and a float32 sum must not be rounded to one.
+    const bool is_widened = type.dtype != graph_.type(graph_.result(main->matmul)).dtype;
+    if (main->scale != kNoValue || has_bias(thin->matmul) ||
+        (is_widened && has_bias(main->matmul)) || depth(*thin) > kMostThinDepth ||
         kLeastDepthRatio * depth(*thin) > depth(*main) ||
         graph_.type(graph_.result(main->matmul)) != graph_.type(graph_.result(thin->matmul))) {
       return std::nullopt;
@@ -148,14 +153,14 @@ class MatmulExtender {
   std::optional<SumOfProducts> match_sum(NodeId node) const {
     if (!applies(graph_, graph_.result(node), Function::kAdd)) return std::nullopt;
     const auto in = graph_.inputs(node);
-    const int64_t numel = graph_.type(graph_.result(node)).numel();
-    if (auto found = match_terms(in[0], in[1], kNoValue, numel)) return found;
+    const Type& type = graph_.type(graph_.result(node));
+    if (auto found = match_terms(in[0], in[1], kNoValue, type)) return found;
     if (uses_[in[0]] != 1 || !applies(graph_, in[0], Function::kAdd) ||
         std::ranges::binary_search(rewritten_sums_, graph_.producer(in[0]))) {
       return std::nullopt;
     }
     const auto inner = operands_of(graph_, in[0]);
-    return match_terms(inner[1], in[1], inner[0], numel);
+    return match_terms(inner[1], in[1], inner[0], type);
   }
 
   Value joined(const SumOfProducts& sum, const Type& type) {
@@ -167,7 +172,8 @@ class MatmulExtender {
       const Value scale = mapped(sum.thin.scale);
       linear.thin_a = cast(cast(thin.a, scale.dtype()) * scale, thin.a.dtype());
     }
-    const Value both = cast(reshape(linear.emit(), type.shape), type.dtype);
+    linear.result_dtype = type.dtype;
+    const Value both = reshape(linear.emit(), type.shape);
     return sum.rest == kNoValue ? both : mapped(sum.rest) + both;
   }
 

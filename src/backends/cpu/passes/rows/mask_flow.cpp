@@ -176,7 +176,8 @@ Mask MaskFlow::visible(const Dims& shape, std::function<Value()> additive_mask) 
 Mask MaskFlow::visible_scores(NodeId statistics) {
   const auto [entry, is_new] = visible_.try_emplace(graph.result(statistics), Mask::kAll);
   const auto nodes = finiteness.masking_nodes(statistics);
-  if (!is_new || nodes.empty()) return entry->second;
+  if (!is_new || nodes.empty() || !finiteness.is_finite(graph.result(statistics)))
+    return entry->second;
   Dims own;
   for (const NodeId node : nodes) {
     for (const ValueId input : graph.inputs(node)) {
@@ -225,7 +226,8 @@ Mask MaskFlow::keys_seen(NodeId attention, const AttentionOptions& op, Mask quer
       return keys <= cast(iota(built, square, 0), DType::kF32);
     };
     seen = masks.expanded(masks.computed(product(square), lower_triangle), square, scores);
-  } else if (op.has_mask && finiteness.is_early(inputs[AttentionOptions::kMaskInput])) {
+  } else if (op.has_mask && finiteness.is_early(inputs[AttentionOptions::kMaskInput]) &&
+             finiteness.is_finite(inputs[0]) && finiteness.is_finite(inputs[1])) {
     const ValueId mask = before<Broadcast>(graph, inputs[AttentionOptions::kMaskInput]);
     const auto [entry, is_new] = visible_.try_emplace(mask);
     if (is_new) entry->second = visible(shape(mask), [=, this] { return hoister_.value(mask); });

@@ -90,7 +90,7 @@ class NeedFinder {
         matters = nonzeros_.of_operand(in[0], shape(result));
       } else if (is(kWhere) && input != 0) {
         matters = nonzeros_.chosen(in[0], input == 1, shape(result));
-      } else if (is(kWhere) || is(kExp)) {
+      } else if ((is(kWhere) || is(kExp)) && flow_.finiteness.is_finite(result)) {
         // Where both branches are zero, the condition makes no difference.
         matters = nonzeros_.of(result);
       }

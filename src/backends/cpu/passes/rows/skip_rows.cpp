@@ -37,14 +37,17 @@ class RowSkipper {
         flow_(graph, finiteness_, hoister_, masks_, most_rows),
         nonzeros_(flow_),
         needs_(find_needs(flow_, nonzeros_)),
-        is_altered_(graph.value_count()) {
+        must_be_finite_(graph.value_count()) {
+    // Whether some of a value's elements will differ from eager's.
+    std::vector<bool> is_altered(graph.value_count());
     for (NodeId node = 0; node < graph.node_count(); ++node) {
-      const bool alters = plan_to_skip(node) ||
-                          std::ranges::any_of(graph.inputs(node),
-                                              [&](ValueId input) { return is_altered_[input]; });
-      for (const ValueId result : graph.results(node))
-        is_altered_[result] =
-            alters && needs_[result] != Mask::kAll && needs_[result] != Mask::kNone;
+      const bool alters =
+          plan_to_skip(node) ||
+          std::ranges::any_of(graph.inputs(node), [&](ValueId input) { return is_altered[input]; });
+      for (const ValueId result : graph.results(node)) {
+        is_altered[result] = alters && needs_[result] != Mask::kAll;
+        must_be_finite_[result] = alters && finiteness_.is_finite(result);
+      }
     }
   }
 
@@ -97,7 +100,7 @@ class RowSkipper {
     Values inputs;
     for (size_t at = 0; at < wanted_.size(); ++at)
       inputs.push_back(broadcast(masks_.build(wanted_[at], {row_counts_[at]}), {row_counts_[at]}));
-    const Finiteness::Checks checks = finiteness_.checks_for(is_altered_);
+    const Finiteness::Checks checks = finiteness_.checks_for(must_be_finite_);
     for (const ValueId value : checks.moderate) inputs.push_back(hoister_.value(value));
     for (const auto* values : {&checks.divisors, &checks.positives}) {
       for (const ValueId value : *values)
@@ -128,7 +131,7 @@ class RowSkipper {
   MaskFlow flow_;
   Nonzeros nonzeros_;
   std::vector<Mask> needs_;
-  std::vector<bool> is_altered_;  // Whether some of its elements will differ from eager's.
+  std::vector<bool> must_be_finite_;  // The values that are computed from skipped rows.
   // The distinct masks of wanted rows, and for each node that skips, the number of its own.
   std::vector<Mask> wanted_;
   Dims row_counts_, row_costs_;
