@@ -8,7 +8,7 @@ namespace markstep {
 int64_t ArenaPlanner::take(int64_t bytes) {
   bytes = round_up(bytes, kAlignment);
   if (bytes == 0) return 0;
-  if (const auto fit = by_length_.lower_bound({bytes, 0}); fit != by_length_.end()) {
+  if (const auto fit = by_length_.lower_bound({bytes, INT64_MIN}); fit != by_length_.end()) {
     const auto [length, offset] = *fit;
     remove_gap(gaps_.find(offset));
     add_gap(offset + bytes, length - bytes);

@@ -1,5 +1,6 @@
 // The order of the kernels, and where their results live.
 #include "ir/composites/softmax.h"
+#include "passes/arena.h"
 #include "passes/pass_cases.h"
 
 namespace markstep::test {
@@ -158,6 +159,13 @@ TEST(Join, SwitchedOffLeavesEachPartItsOwnMemory) {
   joined_branches(b);
   EXPECT_NE(to_string(b.compile("memory", "join")).find("kernel writes %1 at 0, %3 at 128\n"),
             std::string::npos);
+}
+
+TEST(ArenaPlanner, FillsAGapOutsideTheArenaExactly) {
+  ArenaPlanner arena;
+  arena.give(-8192, 4096);
+  EXPECT_EQ(arena.take(4096), -8192);
+  EXPECT_EQ(arena.size(), 0);
 }
 
 }  // namespace
