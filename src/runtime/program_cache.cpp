@@ -1,6 +1,7 @@
 #include "runtime/program_cache.h"
 
 #include "runtime/recompiles.h"
+#include "support/mappings.h"
 #include "support/memory.h"
 #include "support/metrics.h"
 
@@ -16,6 +17,10 @@ constexpr size_t kMostRecentLarge = 64;
 // Cached programs lie between the host's tensors on the heap. When shapes change, the heap cannot
 // reuse the gaps between them, so it is told from time to time to return those to the system.
 constexpr int64_t kMissesBetweenTrims = 256;
+// OpenXLA's CPU plugin maps memory for each kernel, and ends the process when Linux allows it no
+// more mappings. Counting them takes milliseconds, so it follows only a compile as slow as a
+// plugin's.
+constexpr std::chrono::milliseconds kSlowCompile{50};
 
 }  // namespace
 
@@ -48,7 +53,10 @@ std::shared_ptr<const CompiledGraph> ProgramCache::get(const Graph& graph, Backe
   lock.unlock();
   if (++misses_ % kMissesBetweenTrims == 0) trim_heap();
   const Timed timed(is_eager ? eager_time : compile_time);
+  const auto start = std::chrono::steady_clock::now();
   auto program = backend.compile(graph, options);
+  const bool makes_room =
+      std::chrono::steady_clock::now() - start > kSlowCompile && is_short_of_mappings();
   programs.add();
   lock.lock();
   if (recurs && !by_hash_.contains(graph.hash()))
@@ -57,6 +65,7 @@ std::shared_ptr<const CompiledGraph> ProgramCache::get(const Graph& graph, Backe
   by_hash_.emplace(graph.hash(), entries_.begin());
   nodes_ += graph.node_count();
   while (entries_.size() > most_programs_ || (nodes_ > most_nodes_ && entries_.size() > 1)) evict();
+  for (const size_t kept = nodes_ / 2; makes_room && nodes_ > kept && entries_.size() > 1;) evict();
   size_ = entries_.size();
   return entries_.front();
 }

@@ -10,6 +10,10 @@ import _markstep_frameworks
 from markstep._support import environment
 from markstep._support.errors import CommandError
 
+# After an op on the host, OpenMP's threads would spin for milliseconds on the cores that the
+# device's step needs next. This many spins still bridge the gap between two ops.
+_OPENMP_SPINS = 10_000
+
 
 def variables() -> dict[str, str]:
     """Returns the environment for such a process."""
@@ -18,4 +22,7 @@ def variables() -> dict[str, str]:
             "Python did not read markstep.pth as it started: install markstep into "
             "site-packages, and leave out Python's option -S"
         )
-    return environment.for_child(environment.RUN_PROCESS, str(os.getpid()))
+    found = environment.for_child(environment.RUN_PROCESS, str(os.getpid()))
+    if not environment.OPENMP_WAITING.is_set():
+        found.setdefault(environment.OPENMP_SPINS.name, str(_OPENMP_SPINS))
+    return found

@@ -19,7 +19,7 @@ from torch.nn.modules.pooling import _MaxPoolNd
 from torch.optim import SGD, Optimizer
 
 # What a call must save for its model to move. A step has costs of its own that this outweighs.
-_LEAST_SAVING = 250_000
+_LEAST_SAVING = 400_000
 _LAYER_COST = 5_000
 # A call with no backward pass saves this much less.
 _EVALUATION_SHARE = 1 / 3

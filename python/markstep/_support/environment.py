@@ -93,6 +93,8 @@ COMPARATOR_FOLDER = Variable("MODELCMP_SAVEDIR", "", "Where the model comparator
 
 # Set for other libraries
 HUB_KERNELS = Variable("USE_HUB_KERNELS", "", "Lets transformers download kernels.")
+OPENMP_SPINS = Variable("GOMP_SPINCOUNT", "", "How often an idle OpenMP thread looks for work.")
+OPENMP_WAITING = Variable("OMP_WAIT_POLICY", "", "Whether idle OpenMP threads sleep at once.")
 GRPC_FORK_SUPPORT = Variable("GRPC_ENABLE_FORK_SUPPORT", "", "Installs gRPC's fork handlers.")
 
 VARIABLES = [each for each in globals().copy().values() if isinstance(each, Variable)]

@@ -1,7 +1,10 @@
 #include "runtime/device.h"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include <fstream>
 #include <latch>
 #include <thread>
 
@@ -163,6 +166,37 @@ TEST(ProgramCache, GrowsToHoldAllPiecesOfALargeStep) {
   EXPECT_EQ(misses_of_step(), 6);
   EXPECT_EQ(misses_of_step(), 3);  // The evicted pieces come back, and evict no others.
   EXPECT_EQ(misses_of_step(), 0);
+}
+
+TEST(ProgramCache, GivesBackProgramsWhenMappingsRunShort) {
+  struct Slow final : Backend {
+    CompileOptions options() const override { return {}; }
+    std::shared_ptr<const Program> compile(const Graph& /*graph*/,
+                                           const CompileOptions& /*options*/) override {
+      std::this_thread::sleep_for(std::chrono::milliseconds(60));
+      return nullptr;
+    }
+    void forget_threads() override {}
+  } backend;
+  ProgramCache cache(100);
+  const auto use = [&](int64_t size) {
+    Builder b;
+    b.output(-b.input({size}));
+    cache.get(b.graph, backend, {});
+  };
+  for (int64_t size = 1; size <= 5; ++size) use(size);
+  EXPECT_EQ(cache.size(), 5);
+  int64_t most = 0;
+  std::ifstream("/proc/sys/vm/max_map_count") >> most;
+  if (most > 2'000'000) GTEST_SKIP() << "this system allows too many mappings to use up";
+  // Neighbouring pages with different rights are separate mappings.
+  const int64_t page = sysconf(_SC_PAGESIZE), pages = most / 2;
+  auto* start = static_cast<char*>(
+      mmap(nullptr, pages * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  for (int64_t at = 0; at < pages; at += 2) mprotect(start + at * page, page, PROT_READ);
+  use(6);
+  munmap(start, pages * page);
+  EXPECT_EQ(cache.size(), 3);
 }
 
 TEST(ProgramCache, DropsTheLeastRecentlyUsed) {

@@ -14,8 +14,9 @@ torch.optim.SGD(model.parameters())  # From now on, its `step` runs the hooks to
 optimizer = Optimizer(model.parameters(), momentum=0.9)
 for _ in range(3):
     for _ in range(2):
-        loss = model(torch.randn(2048, 600)).cummax(0).values.mean()  # aten
-        loss.backward()
+        output = model(torch.randn(2048, 600))
+        records = output.detach().cummax(0).values  # aten
+        (output - records).square().mean().backward()
     optimizer.step()
     optimizer.zero_grad()
     with torch.no_grad():

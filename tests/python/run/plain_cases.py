@@ -28,7 +28,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from markstep._run import hooks
 
-WIDTH = 512  # Under Adam, a square layer of this width has enough parameters to move.
+WIDTH = 768  # Under Adam, a square layer of this width has enough parameters to move.
 PACKAGE = os.path.dirname(os.path.dirname(hooks.__file__))
 CASES = {}
 is_reference = False
@@ -133,7 +133,7 @@ def work_that_the_estimate_missed_moves_after_one_step():
 
 @case
 def a_resumed_model_draws_what_the_first_one_does():
-    images = nn.Unflatten(1, (1, 16, 32)), nn.Conv2d(1, 64, 1), nn.Dropout()
+    images = nn.Unflatten(1, (1, 24, 32)), nn.Conv2d(1, 64, 1), nn.Dropout()
     foreseen = nn.Sequential(*images, nn.AdaptiveAvgPool2d(1), nn.Flatten())
     for model, moves in ((foreseen, True), (widening_net(nn.Dropout()), False)):
         resumed = copy.deepcopy(model)
@@ -334,7 +334,7 @@ def shared_parameters_have_stand_ins_where_that_pays():
 
     model = nn.Sequential(Clamped(1, 16, 3), nn.BatchNorm2d(16), nn.AdaptiveAvgPool2d(1))
     earlier = model.state_dict()
-    losses = train(model, call=lambda x: model(x.view(8, 1, 16, 32).repeat(1, 1, 2, 2)).flatten(1))
+    losses = train(model, call=lambda x: model(x.view(8, 1, 24, 32).repeat(1, 1, 2, 2)).flatten(1))
     expect(losses[-1], on_device=True)
     expect(model[0].weight, on_device=False)
     return losses, earlier, model.state_dict()
@@ -433,12 +433,12 @@ def torchscript_and_quantization_get_the_host():
 
 @case
 def an_encoder_leaves_zeros_in_the_padding():
-    layer = nn.TransformerEncoderLayer(64, 2, 2048, dropout=0, batch_first=True)
+    layer = nn.TransformerEncoderLayer(96, 2, 2048, dropout=0, batch_first=True)
     model, padding = nn.TransformerEncoder(layer, 1), torch.arange(8).expand(8, 8) > 5
-    train(model, 1, call=lambda x: model(x.view(8, 8, 64), None, padding)[:, 0])
+    train(model, 1, call=lambda x: model(x.view(8, 8, 96), None, padding)[:, 0])
     expect(model, on_device=True)
     with torch.no_grad():
-        return model.eval()(torch.randn(8, 8, 64), src_key_padding_mask=padding)
+        return model.eval()(torch.randn(8, 8, 96), src_key_padding_mask=padding)
 
 
 @case
