@@ -93,6 +93,23 @@ std::vector<at::Tensor> TypedAtenCall::results_of(std::span<const at::Tensor> te
   return found;
 }
 
+c10::OperatorName aten_name(std::string_view op) {
+  const size_t dot = std::min(op.find('.'), op.size());
+  return {text("aten::{}", op.substr(0, dot)),
+          std::string(op.substr(std::min(dot + 1, op.size())))};
+}
+
+c10::TypeKind declared_kind(const c10::Argument& declared) {
+  const c10::Type& type = *declared.type();
+  const auto* optional = type.castRaw<c10::OptionalType>();
+  return optional != nullptr ? optional->getElementType()->kind() : type.kind();
+}
+
+bool takes_number(const c10::Argument& declared) {
+  const c10::TypeKind kind = declared_kind(declared);
+  return kind == c10::TypeKind::NumberType || kind == c10::TypeKind::FloatType;
+}
+
 Geometry without_repeats(Geometry view) {
   for (int64_t axis = 0; axis < view.sizes.rank(); ++axis) {
     if (view.strides[axis] == 0) view.sizes[axis] = std::min<int64_t>(view.sizes[axis], 1);

@@ -71,6 +71,14 @@ struct TypedAtenCall {
   std::vector<Geometry> results = {};               // In the order of `results_of`.
 };
 
+// The name of an op that is written as `add.Tensor`, or as `neg` if it has no overload name.
+c10::OperatorName aten_name(std::string_view op);
+
+// The kind of type that a schema declares for an argument, whether or not it is optional.
+c10::TypeKind declared_kind(const c10::Argument& declared);
+// Whether it is a number to compute with. Sizes, axes and enumerators are declared as `int`.
+bool takes_number(const c10::Argument& declared);
+
 // The view without the repeats of its broadcast axes.
 Geometry without_repeats(Geometry view);
 // How a view sees a copy of just its own elements, which keeps their order in memory.

@@ -13,12 +13,6 @@ namespace {
 
 using Kind = AtenCall::Argument::Kind;
 
-c10::TypeKind kind_without_optional(const c10::Argument& declared) {
-  const c10::Type& type = *declared.type();
-  const auto* optional = type.castRaw<c10::OptionalType>();
-  return optional != nullptr ? optional->getElementType()->kind() : type.kind();
-}
-
 }  // namespace
 
 void append_geometry(std::string& signature, const Geometry& geometry) {
@@ -87,7 +81,6 @@ void CapturedCall::find_device(c10::ArrayRef<c10::IValue> arguments) {
 
 AtenCall::Argument CapturedCall::capture(const c10::IValue& value, const c10::Argument& declared,
                                          bool is_written) {
-  const c10::TypeKind kind = kind_without_optional(declared);
   if (value.isTensor() || value.isTensorList() || value.isOptionalTensorList()) {
     AtenCall::Argument argument{value.isTensor()       ? Kind::kTensor
                                 : value.isTensorList() ? Kind::kTensors
@@ -99,12 +92,11 @@ AtenCall::Argument CapturedCall::capture(const c10::IValue& value, const c10::Ar
     append_bytes(signature, argument.tensors.size());
     return argument;
   }
-  if (kind == c10::TypeKind::GeneratorType && !traits.is_custom) {
+  if (declared_kind(declared) == c10::TypeKind::GeneratorType && !traits.is_custom) {
     return {.kind = Kind::kGenerator,
             .number = add_number(Element::of(next_random_key(value, device_index)))};
   }
-  // Sizes, axes and enumerators are declared as `int`, and stay part of the call.
-  if (kind == c10::TypeKind::NumberType || kind == c10::TypeKind::FloatType) {
+  if (takes_number(declared)) {
     if (value.isDouble())
       return {.kind = Kind::kReal, .number = add_number(Element::of(value.toDouble()))};
     if (value.isInt())

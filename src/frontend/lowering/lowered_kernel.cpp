@@ -11,6 +11,7 @@
 #include "frontend/registration.h"
 #include "frontend/storage/device_copy.h"
 #include "frontend/storage/storage.h"
+#include "runtime/aten_call.h"
 #include "support/metrics.h"
 
 namespace markstep::frontend {
@@ -86,10 +87,8 @@ void register_lowerings(torch::Library& device) {
   };
   std::vector<std::pair<c10::OperatorHandle, Lowering>> rows;
   for (auto& [name, lowering] : Lowerings::all()) {
-    const size_t dot = std::min(name.find('.'), name.size());
     // An overload may be missing from an older PyTorch.
-    const auto op = c10::Dispatcher::singleton().findSchema(
-        {"aten::" + name.substr(0, dot), name.substr(std::min(dot + 1, name.size()))});
+    const auto op = c10::Dispatcher::singleton().findSchema(aten_name(name));
     if (op) rows.emplace_back(*op, std::move(lowering));
   }
   for (const auto& [op, lowering] : rows) add(op, lowering);

@@ -149,7 +149,9 @@ KEEP_OR_MAKE_ZEROS = UNARY | {
 @pytest.mark.parametrize("name", KEEP_OR_MAKE_ZEROS)
 def test_zeros_have_eagers_signs(device, name, length):
     x = torch.tensor([0.0, -0.0, 20, -20, 1, -1]).repeat(length // 6)
-    want, got = (KEEP_OR_MAKE_ZEROS[name](each).cpu() for each in (x, x.to(device)))
+    # oneDNN's gelu gives zeros of one sign with AVX2 and of the other with AVX-512.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        want, got = (KEEP_OR_MAKE_ZEROS[name](each).cpu() for each in (x, x.to(device)))
     is_zero = (want == 0) & ((x == 0) | (got == 0))
     assert torch.equal(got[is_zero].signbit(), want[is_zero].signbit())
 

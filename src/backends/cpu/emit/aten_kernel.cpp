@@ -1,7 +1,6 @@
 #include "backends/cpu/emit/aten_kernel.h"
 
-#include <ATen/core/dispatch/Dispatcher.h>
-
+#include "runtime/aten_call.h"
 #include "runtime/host.h"
 #include "runtime/host_tensor.h"
 
@@ -67,12 +66,6 @@ struct BoundArgument {
   bool is_number = false;  // Whether the op takes the tensor's one element.
 };
 
-bool takes_number(const c10::Argument& declared) {
-  const auto optional = declared.type()->cast<c10::OptionalType>();
-  const c10::TypeKind kind = (optional ? optional->getElementType() : declared.type())->kind();
-  return kind == c10::TypeKind::NumberType || kind == c10::TypeKind::FloatType;
-}
-
 BoundArgument bind_argument(const Site& site, const AtenArgument& argument,
                             const c10::Argument& declared) {
   return std::visit(
@@ -121,10 +114,8 @@ class AtenCall {
 
  private:
   static c10::OperatorHandle find(std::string_view op) {
-    const size_t dot = std::min(op.find('.'), op.size());
-    return c10::Dispatcher::singleton().findSchemaOrThrow(
-        text("aten::{}", op.substr(0, dot)).c_str(),
-        std::string(op.substr(std::min(dot + 1, op.size()))).c_str());
+    const auto [name, overload] = aten_name(op);
+    return c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload.c_str());
   }
 
   c10::OperatorHandle handle_;

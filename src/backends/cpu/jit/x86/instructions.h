@@ -7,7 +7,7 @@ namespace markstep::jit::x86 {
 
 // These two are numbered as the VEX and EVEX prefixes number them.
 enum class Prefix : uint8_t { kNone, k66, kF3, kF2 };
-enum class OpcodeMap : uint8_t { k0F = 1, k0F38, k0F3A };
+enum class OpcodeMap : uint8_t { kReserved, k0F, k0F38, k0F3A };
 
 // Whether an instruction's memory operand is a whole vector. EVEX then has a short offset for it.
 enum class Tuple : uint8_t { kFull, kOther };

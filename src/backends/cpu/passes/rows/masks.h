@@ -15,7 +15,8 @@
 
 namespace markstep::cpu {
 
-enum class Mask : uint32_t { kNone, kAll };  // All others are numbers that a `Masks` gives out.
+// All others are numbers that a `Masks` gives out.
+enum class Mask : uint32_t { kNone, kAll };  // NOLINT(performance-enum-size)
 
 class Masks {
  public:
