@@ -16,7 +16,9 @@ from pathlib import Path
 
 def describe_folder(folder):
     """Maps each file, and each value inside a file, to a line of text."""
-    return _reader().submit(_describe_files, Path(folder)).result()
+    lines = _reader().submit(_describe_files, Path(folder)).result()
+    # Lightning has paths as keys, and each run has a folder of its own.
+    return {name.replace(str(folder), "."): line for name, line in lines.items()}
 
 
 @functools.cache
