@@ -54,6 +54,7 @@ def main():
     head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 4))
     model = nn.Sequential(block(1, 32), block(32, 64), block(64, 128), head).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, flags.epochs * len(loader))
 
     start = time.perf_counter()
     for epoch in range(flags.epochs):
@@ -63,6 +64,7 @@ def main():
             loss = F.cross_entropy(model(images.to(device)), labels.to(device))
             loss.backward()
             optimizer.step()
+            schedule.step()
             total += loss.item()
         print(f"epoch {epoch + 1}: loss {total / len(loader):.3f}")
     print(f"trained in {time.perf_counter() - start:.1f} s")

@@ -147,7 +147,8 @@ def _after_new_parameter(_module: nn.Module, _name: str, parameter: Any) -> None
     if torch.compiler.is_compiling() or placement.has_stepped_aside:
         return
     is_large = type(parameter) is nn.Parameter and parameter.numel() >= _LARGE_PARAMETER
-    if is_large or environment.PROFILE_FOLDER.get():  # A profile counts the host's steps too.
+    # A float64 model stays on the host, but a profile counts the host's steps too.
+    if (is_large and parameter.dtype != torch.float64) or environment.PROFILE_FOLDER.get():
         _load_engine()
 
 
