@@ -108,6 +108,8 @@ class Backend {
   // It is called by one thread at a time, and may run beside a program.
   virtual std::shared_ptr<const Program> compile(const Graph& graph,
                                                  const CompileOptions& options) = 0;
+  // Whether this forward pass would cost much less in one program with its backward pass.
+  virtual bool gains_from_both_passes(const Graph& /*forward*/) const { return false; }
   // Frees the working memory that it keeps from step to step. No program is running.
   virtual void release_memory() {}
   // Called in a forked child, where the parent's threads are gone.

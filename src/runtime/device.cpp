@@ -50,6 +50,7 @@ void Device::require_usable() const {
 
 void Device::submit_trace(SubmissionLocks& locks, Reason reason) {
   require_usable();
+  lookahead_.settle();
   if (!trace_.has_work()) {
     trace_.clear();
     if (reason == Reason::kStepEnd) trace_.begin_step();
@@ -186,11 +187,13 @@ void Device::finish_checks() {
 
 void Device::begin_update() {
   const std::lock_guard lock(mutexes_->state);
+  lookahead_.settle();
   trace_.begin_update();
 }
 
 StepMark Device::end_update() {
   const std::lock_guard lock(mutexes_->state);
+  lookahead_.settle();
   trace_.end_update();
   StepMark mark = trace_.mark();
   mark.job = last_job_ + (trace_.has_work() ? 1 : 0);
@@ -220,11 +223,12 @@ std::shared_ptr<Communicator> Device::communicator() {
   return communicator_;
 }
 
-void Device::compute_partially(const StorageState& contents) {
+void Device::compute_partially(const StorageState& contents, bool must_store) {
   TraceSplitter splitter(trace_);
   for (bool may_take_prefix = true;; may_take_prefix = false) {
     SubmissionLocks locks(*mutexes_);
     require_usable();
+    lookahead_.settle();
     if (contents.pending == kNoValue) return;
     const std::optional<ReadPlan> plan = splitter.plan_read(contents);
     if (!plan || (plan->prefix != 0 && !may_take_prefix)) return;
@@ -235,6 +239,12 @@ void Device::compute_partially(const StorageState& contents) {
       launch(splitter.take_prefix(number, plan->prefix, job_graph_), locks, Reason::kRead);
       continue;
     }
+    if (auto ahead =
+            must_store ? std::nullopt : lookahead_.start(number, *plan, *backend_, job_graph_)) {
+      launch(std::move(ahead->first), locks, Reason::kRead);
+      executor_->wait_for(number);
+      return inspect([&] { lookahead_.finish(std::move(ahead->second)); });
+    }
     auto [job, read] = splitter.speculate(number, *plan, job_graph_);
     launch(std::move(job), locks, Reason::kRead);
     executor_->wait_for(number);
@@ -242,18 +252,21 @@ void Device::compute_partially(const StorageState& contents) {
   }
 }
 
-BufferPtr Device::fetch(StorageState& contents) {
+BufferPtr Device::fetch(StorageState& contents, bool must_store) {
+  const auto is_missing = [&] {
+    return contents.pending != kNoValue && (must_store || !lookahead_.value_of(contents));
+  };
   Lock lock(mutexes_->state);
   std::optional<Span> stall;  // It starts before the job, as the executor may take this core.
-  if (contents.pending != kNoValue) {
+  if (is_missing()) {
     lock.unlock();
     stall.emplace("read", "read", current_location());
-    compute_partially(contents);
-    if (SubmissionLocks locks(*mutexes_); contents.pending != kNoValue)
-      submit_trace(locks, Reason::kRead);
+    compute_partially(contents, must_store);
+    if (SubmissionLocks locks(*mutexes_); is_missing()) submit_trace(locks, Reason::kRead);
     lock.lock();
   }
-  BufferPtr buffer = lend(contents.buffer);
+  const BufferPtr ahead = lookahead_.value_of(contents);
+  BufferPtr buffer = lend(ahead ? ahead : contents.buffer);
   lock.unlock();
   if (!buffer) return nullptr;
   if (buffer->job != 0) require_usable();

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "runtime/executor.h"
+#include "runtime/lookahead.h"
 #include "runtime/observer.h"
 #include "runtime/trace.h"
 
@@ -71,7 +72,8 @@ class Device {
 
   // A storage's value, computed. Null if it was never written. Work that the value does not need
   // may stay pending. The buffer is lent: no job overwrites it while the returned pointer lives.
-  BufferPtr fetch(StorageState& contents);
+  // Unless `must_store`, the storage itself may stay pending too.
+  BufferPtr fetch(StorageState& contents, bool must_store = false);
   // Whether a failure has left the storage with no value. It waits for submitted work alone.
   bool is_poisoned(const StorageState& contents);
   // Whether the storage's value is known by now to be one that eager would not have made.
@@ -127,7 +129,7 @@ class Device {
   // Sets `job.compiled`. If the graph cannot be compiled, the job has that failure and no program.
   void compile(Job& job, const Graph& graph);
   // Runs only what a pending storage needs, if that is better than submitting the whole trace.
-  void compute_partially(const StorageState& contents);
+  void compute_partially(const StorageState& contents, bool must_store);
   void follow_float_mode(Lock& lock);
   [[noreturn]] void raise(const FailurePtr& failure);
   void wait_for_room();
@@ -138,6 +140,7 @@ class Device {
   std::unique_ptr<Backend> backend_;
   ProgramCache cache_;
   Trace trace_;
+  Lookahead lookahead_{trace_};
   Graph job_graph_;                      // Of the job that is being submitted.
   std::atomic<JobNumber> last_job_ = 0;  // It may still be compiling.
   int index_;

@@ -10,6 +10,7 @@
 #include <latch>
 
 #include "runtime/host_tensor.h"
+#include "support/arithmetic.h"
 #include "support/container.h"
 #include "support/environment.h"
 #include "support/faults.h"

@@ -72,6 +72,7 @@ class Trace {
   void clear();
 
  private:
+  friend class Lookahead;
   friend class TraceSplitter;
 
   struct OpenUpdate {

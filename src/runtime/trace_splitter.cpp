@@ -69,8 +69,7 @@ NodeId end_of_collectives(const Graph& graph) {
 
 }  // namespace
 
-std::optional<ReadPlan> TraceSplitter::plan_read(const StorageState& read) const {
-  if (trace_.read_costs_ >= kReadBudget) return std::nullopt;
+PendingWork TraceSplitter::pending_work() const {
   // Collectives go into the prefix, since they could not run again after a speculative job failed.
   const NodeId barrier =
       std::max(trace_.barrier_, trace_.transfers_.empty() ? 0 : end_of_collectives(graph_));
@@ -80,7 +79,12 @@ std::optional<ReadPlan> TraceSplitter::plan_read(const StorageState& read) const
                                 ? PendingWork::Storage{storage->pending, storage->buffer != nullptr}
                                 : PendingWork::Storage{});
   }
-  std::optional<ReadPlan> plan = markstep::plan_read(work, read.pending);
+  return work;
+}
+
+std::optional<ReadPlan> TraceSplitter::plan_read(const StorageState& read) const {
+  if (trace_.read_costs_ >= kReadBudget) return std::nullopt;
+  std::optional<ReadPlan> plan = markstep::plan_read(pending_work(), read.pending);
   // A failure later in the trace must be able to undo all of an unfinished update.
   if (plan && plan->prefix != 0 && trace_.update_ && trace_.update_->first_node < plan->prefix)
     return std::nullopt;
@@ -259,13 +263,15 @@ std::pair<Job, SpeculativeRead> TraceSplitter::speculate(JobNumber number, const
   return {std::move(job), std::move(read)};
 }
 
-void TraceSplitter::commit(const SpeculativeRead& read) {
+bool TraceSplitter::can_commit(const SpeculativeRead& read) const {
   const auto is_poisoned = [](const BufferPtr& input) { return input->failure != nullptr; };
-  if (read.trace_number != trace_.number_ || trace_.barrier_ != 0 ||
-      read.outcome->failed_at != kNoFailure || trace_.step_->failed_at != kNoFailure ||
-      std::ranges::any_of(trace_.inputs_, is_poisoned)) {
-    return;
-  }
+  return read.trace_number == trace_.number_ && trace_.barrier_ == 0 &&
+         read.outcome->failed_at == kNoFailure && trace_.step_->failed_at == kNoFailure &&
+         std::ranges::none_of(trace_.inputs_, is_poisoned);
+}
+
+void TraceSplitter::commit(const SpeculativeRead& read) {
+  if (!can_commit(read)) return;
   static Counter& reads = counter("PartialReads");
   reads.add();
   trace_.read_costs_ += read.node_count == trace_.deferred_nodes_ ? kCostOfRepeatedRead : 1;

@@ -26,6 +26,7 @@ class TraceSplitter {
  public:
   explicit TraceSplitter(Trace& trace) : trace_(trace), graph_(trace.graph_) {}
 
+  PendingWork pending_work() const;
   // Empty if the whole trace should be submitted.
   std::optional<ReadPlan> plan_read(const StorageState& read) const;
 
@@ -34,8 +35,9 @@ class TraceSplitter {
   Job take_prefix(JobNumber number, NodeId end, Graph& graph);
 
   std::pair<Job, SpeculativeRead> speculate(JobNumber number, const ReadPlan& plan, Graph& graph);
-  // Call it once the job has ended. It does nothing if anything has failed, or if the trace has
-  // been submitted or rewritten meanwhile.
+  // False if anything has failed, or if the trace has been submitted or rewritten meanwhile.
+  bool can_commit(const SpeculativeRead& read) const;
+  // Call it once the job has ended. It does nothing unless `can_commit`.
   void commit(const SpeculativeRead& read);
 
   // Corrects the inputs that were recorded while the job that makes them was being compiled, when

@@ -11,12 +11,15 @@
 #include "backends/cpu/passes/linear.h"
 #include "backends/cpu/passes/output_layer.h"
 #include "backends/cpu/passes/pair.h"
+#include "backends/cpu/passes/patterns.h"
 #include "backends/cpu/passes/recompute.h"
 #include "backends/cpu/passes/rows/skip_rows.h"
 #include "backends/cpu/passes/unalias.h"
 #include "backends/cpu/run/kernel_times.h"
 #include "backends/cpu/run/program.h"
 #include "backends/cpu/target.h"
+#include "ir/composites/attention.h"
+#include "ir/composites/losses.h"
 #include "passes/legalise.h"
 #include "passes/memory_plan.h"
 #include "passes/schedule.h"
@@ -120,6 +123,17 @@ class CpuBackend final : public Backend {
     Plan plan = plan_within_memory(graph, options);
     if (is_small(plan)) plan.target.threads = 1;
     return make_program(std::move(plan), workspace_);
+  }
+
+  // The output layer and the skipping of padded rows both need the backward pass.
+  bool gains_from_both_passes(const Graph& graph) const override {
+    bool gains = false;
+    for (NodeId node = 0; node < graph.node_count(); ++node) {
+      if (is_any_of<AttentionGrads, NllLossGrad>(graph.op(node))) return false;
+      const auto* attention = graph.op(node).as<Attention>();
+      gains |= is_large_loss(graph, node) || (attention != nullptr && attention->has_mask);
+    }
+    return gains;
   }
 
   void release_memory() override { workspace_.end_threads(); }

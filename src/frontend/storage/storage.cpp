@@ -106,7 +106,7 @@ void publish(const c10::Storage& storage, ByteRange added = {}) {
       fetched_view = needed;
     });
     if (is_done) return;
-    buffer = cell.device.fetch(cell.contents);
+    buffer = cell.device.fetch(cell.contents, true);
     fetched = buffer_bytes(cell.device, buffer, bytes_of(storage), {&fetched_view, 1});
   }
 }

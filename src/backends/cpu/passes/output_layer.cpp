@@ -27,13 +27,6 @@ int64_t chunk_rows_for(const Type& x, int64_t classes) {
                                         kCachedBytes / (classes * size_of(x.dtype))}));
 }
 
-bool is_large_loss(const Graph& graph, NodeId node) {
-  if (graph.op(node).as<NllLoss>() == nullptr) return false;
-  const Type& scores = graph.type(graph.inputs(node)[0]);
-  return scores.rank() == 2 && scores.numel() >= kLeastLogits && scores.shape[1] >= kLeastClasses &&
-         is_multiplied_by_us(scores.dtype);
-}
-
 struct OutputLayerMatch {
   NodeId loss;
   ValueId x = kNoValue, weight = kNoValue, bias = kNoValue;
@@ -245,6 +238,13 @@ void add_output_layer(const Graph& old, const OutputLayerMatch& match, Rewriter&
 }
 
 }  // namespace
+
+bool is_large_loss(const Graph& graph, NodeId node) {
+  if (graph.op(node).as<NllLoss>() == nullptr) return false;
+  const Type& scores = graph.type(graph.inputs(node)[0]);
+  return scores.rank() == 2 && scores.numel() >= kLeastLogits && scores.shape[1] >= kLeastClasses &&
+         is_multiplied_by_us(scores.dtype);
+}
 
 void fuse_output_layers(Plan& plan) {
   NodeId first = 0;

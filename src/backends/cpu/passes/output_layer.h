@@ -9,6 +9,9 @@
 
 namespace markstep::cpu {
 
+// Whether a node is a loss over enough logits for that.
+bool is_large_loss(const Graph& graph, NodeId node);
+
 void fuse_output_layers(Plan& plan);
 
 }  // namespace markstep::cpu
