@@ -1,4 +1,4 @@
-"""A read of the loss runs the last step's backward pass ahead, and a wrong forecast does no harm."""
+"""A read of the loss runs the backward pass ahead, and a wrong forecast does no harm."""
 
 import json
 
