@@ -253,8 +253,10 @@ void Device::compute_partially(const StorageState& contents, bool must_store) {
 }
 
 BufferPtr Device::fetch(StorageState& contents, bool must_store) {
+  BufferPtr ahead;  // Kept from the check on, since another thread may settle the lookahead.
   const auto is_missing = [&] {
-    return contents.pending != kNoValue && (must_store || !lookahead_.value_of(contents));
+    if (!must_store) ahead = lookahead_.value_of(contents);
+    return contents.pending != kNoValue && !ahead;
   };
   Lock lock(mutexes_->state);
   std::optional<Span> stall;  // It starts before the job, as the executor may take this core.
@@ -265,7 +267,6 @@ BufferPtr Device::fetch(StorageState& contents, bool must_store) {
     if (SubmissionLocks locks(*mutexes_); is_missing()) submit_trace(locks, Reason::kRead);
     lock.lock();
   }
-  const BufferPtr ahead = lookahead_.value_of(contents);
   BufferPtr buffer = lend(ahead ? ahead : contents.buffer);
   lock.unlock();
   if (!buffer) return nullptr;

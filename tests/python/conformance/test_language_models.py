@@ -73,3 +73,22 @@ def test_new_masks_compile_nothing():
     train(model, "xla", torch.float, None)
     assert met.counter_value("SkippedScores") > 0
     assert met.counter_value("UncachedCompile") == 1
+
+
+# A device remembers when looking ahead has missed, so each model gets a new one.
+READING_MODELS = """
+import torch_xla.debug.metrics as met
+from random_language_models import *
+
+for seed in range(COUNT):
+    torch_xla._XLAC._xla_set_default_device(f"xla:{seed}")
+    design = Design.draw(Dice(seed))
+    design.held, design.attention = "read", "fused"
+    check_design(design)
+assert met.counter_value("ForecastHits") >= COUNT
+"""
+
+
+def test_drawn_models_that_read_their_loss_agree_with_eager():
+    script = READING_MODELS.replace("COUNT", "8")
+    run_python("-c", script, cwd=Path(__file__).parent, CPU_NUM_DEVICES="8")
