@@ -57,6 +57,7 @@ class ReadPlanner {
     bool is_held = false;    // It is a base that takes memory whatever the plan is.
     bool is_wanted = false;  // It is a base that the rest of the step needs from the read's job.
     bool is_stored = false;
+    bool is_in_place = false;  // It replaces an older value of a storage.
     // It comes from an op that combines tensors, such as a matmul. A weight that was just
     // initialised or converted does not, and is expected to outlive the step.
     bool is_activation = false;
@@ -102,6 +103,7 @@ class ReadPlanner {
     for (const PendingWork::Storage& storage : work_.storages) {
       if (storage.value == kNoValue) continue;
       values_[storage.value].is_live = true;
+      values_[storage.value].is_in_place |= storage.has_buffer;
       used_.add_value(storage.value);
       if (graph_.producer(storage.value) < work_.deferred_nodes)
         already_deferred.add_value(storage.value);
@@ -264,13 +266,9 @@ class ReadPlanner {
       saved += values_[value].is_stored && values_[value].is_activation ? bytes(value) : 0;
     const int64_t wanted = saved + saved / 4;  // The backward pass needs room too.
     if (room_for_step(wanted, memory_use().used - lent_block_bytes()) >= wanted) return;
-    std::vector<bool> replaces(graph_.value_count());
-    for (const PendingWork::Storage& storage : work_.storages) {
-      if (storage.has_buffer) replaces[storage.value] = true;
-    }
     for (ValueId value = 0; value < graph_.value_count(); ++value) {
       ValueState& state = values_[value];
-      if (state.is_activation && value != read_ && !replaces[value] &&
+      if (state.is_activation && value != read_ && !state.is_in_place &&
           bytes(value) >= kLeastInPlaceBytes && !graph_.op_of(value).is(kFallible)) {
         state.is_stored = false;
       }
@@ -338,16 +336,12 @@ class ReadPlanner {
   }
 
   ReadPlan list_outputs() const {
-    std::vector<bool> is_in_place(graph_.value_count());
-    for (const PendingWork::Storage& storage : work_.storages) {
-      if (storage.has_buffer) is_in_place[storage.value] = true;
-    }
     ReadPlan plan{.outputs = {read_}};
     std::vector<ValueId> saved;
     for (ValueId value = 0; value < graph_.value_count(); ++value) {
       if (!values_[value].is_stored || value == read_) continue;
       const bool is_saved = values_[value].is_activation && bytes(value) >= kLeastDeferredBytes &&
-                            !is_in_place[value];
+                            !values_[value].is_in_place;
       (is_saved ? saved : plan.outputs).push_back(value);
     }
     plan.outputs.insert(plan.outputs.end(), saved.begin(), saved.end());

@@ -140,15 +140,21 @@ TEST(Compiling, LetsOtherThreadsRecordAndReadReadyValues) {
   EXPECT_EQ(std::vector(matrix.data(), matrix.data() + 4), (std::vector<float>{0, -2, -1, -3}));
 }
 
+// It makes no programs.
+struct IdleBackend final : Backend {
+  CompileOptions options() const override { return {}; }
+  std::shared_ptr<const Program> compile(const Graph& /*graph*/,
+                                         const CompileOptions& /*options*/) override {
+    std::this_thread::sleep_for(compile_time);
+    return nullptr;
+  }
+  void forget_threads() override {}
+
+  std::chrono::milliseconds compile_time{0};
+};
+
 TEST(ProgramCache, GrowsToHoldAllPiecesOfALargeStep) {
-  struct Idle final : Backend {
-    CompileOptions options() const override { return {}; }
-    std::shared_ptr<const Program> compile(const Graph& /*graph*/,
-                                           const CompileOptions& /*options*/) override {
-      return nullptr;
-    }
-    void forget_threads() override {}
-  } backend;
+  IdleBackend backend;
   ProgramCache cache(100);
   const auto use = [&](int64_t size) {
     Builder b;
@@ -169,15 +175,8 @@ TEST(ProgramCache, GrowsToHoldAllPiecesOfALargeStep) {
 }
 
 TEST(ProgramCache, GivesBackProgramsWhenMappingsRunShort) {
-  struct Slow final : Backend {
-    CompileOptions options() const override { return {}; }
-    std::shared_ptr<const Program> compile(const Graph& /*graph*/,
-                                           const CompileOptions& /*options*/) override {
-      std::this_thread::sleep_for(std::chrono::milliseconds(60));
-      return nullptr;
-    }
-    void forget_threads() override {}
-  } backend;
+  IdleBackend backend;
+  backend.compile_time = std::chrono::milliseconds(60);
   ProgramCache cache(100);
   const auto use = [&](int64_t size) {
     Builder b;
