@@ -1,13 +1,15 @@
 """What a profile calls a step, a recompile, and the reason for a fallback."""
 
+import json
+from pathlib import Path
+
 import pytest
 import torch
 from captured import capturing, of_kind
-from torch import nn
 
-import torch_xla
 from markstep._profiler.events import Event
 from markstep._profiler.tally import Tally
+from subprocesses import run_python
 
 KINDS = {"s": "sync", "r": "read", "b": "backward"}
 
@@ -60,42 +62,11 @@ def test_a_step_includes_the_submission_of_its_update():
     assert [each["step"] for each in report["compiles"]] == [1, 1, 2, 3]
 
 
-def test_only_code_that_was_compiled_before_is_a_recompile(device, tmp_path):
-    generator, critic = nn.Linear(7, 11).to(device), nn.Linear(11, 3).to(device)
-    optimizers = [torch.optim.SGD(each.parameters()) for each in (generator, critic)]
-
-    def score(rows):
-        return critic(generator(torch.ones(rows, 7).to(device)).tanh()).sigmoid().mean()
-
-    def train_generator(rows, clips=False):
-        score(rows).backward(inputs=list(generator.parameters()))
-        if clips:
-            generator.weight.grad.clamp_(-1, 1)
-        optimizers[0].step()
-
-    def train_critic(rows):
-        score(rows).neg().backward(inputs=list(critic.parameters()))
-        optimizers[1].step()
-
-    kept = []
-    parts = [
-        ("first", lambda: train_generator(5)),
-        ("first", lambda: train_critic(5)),
-        ("first", lambda: kept.append(score(5).detach())),
-        ("first", lambda: kept.append(generator.bias.detach().cosh())),
-        ("first", lambda: kept.append(critic.bias.detach().cosh())),
-        ("shape", lambda: train_critic(6)),
-        ("ops", lambda: train_generator(5, clips=True)),
-    ]
-    torch_xla.sync()
-    with capturing(tmp_path) as events:
-        for _, part in parts:
-            part()
-            generator.zero_grad()
-            critic.zero_grad()
-            torch_xla.sync()
-    names = [event["name"] for event in of_kind(events, "compile")]
-    assert names == [f"compile ({what})" for what, _ in parts]
+def test_only_code_that_was_compiled_before_is_a_recompile(tmp_path):
+    # A graph is compared with all that its process has compiled, so this needs a new process.
+    done = run_python(Path(__file__).with_name("varied_graphs.py"), tmp_path)
+    expected, names = json.loads(done.stdout)
+    assert names == expected
 
 
 @torch.library.custom_op("profile_findings::double", mutates_args=(), device_types="cpu")
