@@ -1,13 +1,14 @@
 """Times steps that are small, change their shapes or read results, each against its peer.
 
 Each run is a new process, and the engines take turns. Rows whose shapes change start with no
-compiled program and see no batch twice, so they count compiling. Two rows need `transformers`, and
-download their models.
+compiled program and see no batch twice, so they count compiling. Some rows need `transformers` and
+download their models, and one needs `stable-baselines3`.
 """
 
 import argparse
 import contextlib
 import functools
+import os
 import random
 import subprocess
 import sys
@@ -134,9 +135,9 @@ def distilbert(engine):
     return engine.seconds_each(step, [batch(n) for n in random.sample(range(24, 72), 10)])
 
 
-def generation(engine):
+def generation(name, engine):
     """Returns the time for each token."""
-    model, count = pretrained("AutoModelForCausalLM", "distilbert/distilgpt2", engine).eval(), 96
+    model, count = pretrained("AutoModelForCausalLM", name, engine).float().eval(), 96
     prompt = torch.randint(1000, 30000, (1, 12)).to(engine.device)
     options = {"max_new_tokens": count, "min_new_tokens": count, "pad_token_id": 0}
 
@@ -146,6 +147,47 @@ def generation(engine):
     return engine.seconds_each(generate, [()]) / count
 
 
+def detection(trains, engine):
+    """Faster R-CNN with a ResNet-50 and a feature pyramid. Each step has images of new sizes."""
+    from torchvision.models.detection import fasterrcnn_resnet50_fpn
+
+    sizes = {"min_size": 320, "max_size": 512, "num_classes": 21}
+    model = fasterrcnn_resnet50_fpn(weights_backbone=None, **sizes).to(engine.device)
+
+    def sample():
+        height, width, count = random.randint(300, 400), random.randint(300, 500), random.randint(1, 6)
+        corners = torch.rand(count, 2) * 180
+        boxes = torch.cat([corners, corners + 20 + torch.rand(count, 2) * 100], 1)
+        return torch.rand(3, height, width), boxes, torch.randint(1, 21, (count,))
+
+    def outputs(*samples):
+        images, boxes, labels = ([x.to(engine.device) for x in xs] for xs in zip(*samples, strict=True))
+        return model(images, [{"boxes": x, "labels": y} for x, y in zip(boxes, labels, strict=True)])
+
+    def train_loss(*samples):
+        return sum(outputs(*samples).values())
+
+    @torch.no_grad()
+    def evaluate(*samples):
+        return [found["boxes"].cpu() for found in outputs(*samples)]
+
+    with torch.no_grad():
+        outputs(sample(), sample())
+    model.train(trains)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
+    step = engine.trainer(model, optimizer, train_loss) if trains else evaluate
+    engine.seconds_each(step, [(sample(), sample())])
+    return engine.seconds_each(step, [(sample(), sample()) for _ in range(3)])
+
+
+def ppo(engine):
+    """Stable-Baselines3's PPO on CartPole, with its defaults. Returns the time for each move."""
+    from stable_baselines3 import PPO
+
+    agent, moves = PPO("MlpPolicy", "CartPole-v1", device=engine.device, seed=0), 4096
+    return engine.seconds_each(agent.learn, [(moves,)]) / moves
+
+
 NO_CONTEXT = contextlib.nullcontext()
 mlp = functools.partial(fixed_shapes, "mlp", 500)
 # The work, markstep's engine and its peer.
@@ -153,7 +195,11 @@ ROWS = {
     "mlp": (mlp, "markstep", "eager"),
     "mlp-openxla": (mlp, "openxla", "inductor"),
     "distilbert": (distilbert, "markstep", "eager"),
-    "generation": (generation, "markstep", "eager"),
+    "generation": (functools.partial(generation, "distilbert/distilgpt2"), "markstep", "eager"),
+    "generation-smollm": (functools.partial(generation, "HuggingFaceTB/SmolLM2-135M-Instruct"), "markstep", "eager"),
+    "detection": (functools.partial(detection, True), "markstep", "eager"),
+    "detection-evaluation": (functools.partial(detection, False), "markstep", "eager"),
+    "ppo": (ppo, "markstep", "eager"),
     "new-batch-sizes": (new_batch_sizes, "markstep", "eager"),
     "tagger": (tagger, "markstep", "eager"),
 }
@@ -174,7 +220,9 @@ def compare_decoders(turns=9):
 
 def seconds_in_new_process(row, engine):
     command = [sys.executable, __file__, row, "--engine", engine]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    # Otherwise transformers imports `torch_xla` for the peers too.
+    variables = {"USE_TORCH_XLA": "0"} if engine in ("eager", "inductor") else {}
+    done = subprocess.run(command, capture_output=True, text=True, check=False, env=os.environ | variables)
     if done.returncode:
         sys.exit(done.stderr)
     return float(done.stdout.split()[-1])

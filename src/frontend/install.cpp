@@ -41,6 +41,7 @@ void install() {
     register_lowerings(device);
     register_foreach(device);
     register_cuda_dtypes(device, autograd);
+    register_sparse(device, autograd);
     register_fallbacks(device);
     library("_", c10::DispatchKey::AutocastXLA).fallback(torch::CppFunction::makeFallthrough());
     register_autocast(library("aten", c10::DispatchKey::AutocastXLA));

@@ -17,8 +17,10 @@ torch::Library& library(const char* space, c10::DispatchKey key);
 torch::Library& own_library();
 
 void register_device_guard();
-// Kernels that refuse sparse, nested and quantized tensors.
+// Kernels that refuse nested and quantized tensors.
 void register_refusals();
+// Sparse tensors, in every layout.
+void register_sparse(torch::Library& device, torch::Library& autograd);
 // Making, resizing and viewing tensors: ops that change no value.
 void register_tensor_ops(torch::Library& device, torch::Library& autograd);
 // Ops that PyTorch would decompose for this device otherwise than for the CPU.

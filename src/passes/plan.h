@@ -77,6 +77,7 @@ struct Plan {
   int64_t arena_bytes = 0;
   std::vector<int64_t> block_offsets = {};  // Where each donated block starts, in falling order.
   bool has_outputs_in_arena = false;
+  bool is_small = false;  // As `Program::is_small`.
   // Of each output: whether it may take the memory of the input that it replaces.
   std::vector<bool> donated = {};
 

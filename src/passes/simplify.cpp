@@ -44,6 +44,15 @@ Value broadcast_last(Value result) {
   return found ? broadcast(emit(graph, graph.op_of(result.id()), operands), result.shape()) : kKeep;
 }
 
+Value part_of_complex(const Apply& part, Value z) {
+  if (part.function != Function::kReal && part.function != Function::kImag) return kKeep;
+  Graph& graph = z.graph();
+  const auto* made = graph.op_of(z.id()).as<Apply>();
+  if (made == nullptr || made->function != Function::kComplex) return kKeep;
+  const auto parts = graph.inputs(graph.producer(z.id()));
+  return broadcast({graph, parts[part.function == Function::kReal ? 0 : 1]}, z.shape());
+}
+
 const std::vector<Rule>& rules() {
   static const std::vector<Rule> kRules = {
       {"merge-reshapes", node<Reshape>(node<Reshape>(any)),
@@ -62,6 +71,7 @@ const std::vector<Rule>& rules() {
        [](const Cast& back, const Cast& there, Value x) {
          return back.dtype == x.dtype() && is_lossless(x.dtype(), there.dtype) ? x : kKeep;
        }},
+      {"part-of-complex", node<Apply>(any), part_of_complex},
       {"broadcast-last", any, broadcast_last},
   };
   return kRules;

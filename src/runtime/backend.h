@@ -92,6 +92,8 @@ class Program {
     int64_t reused_bytes = 0, temporary_bytes = 0, own_bytes = 0;
   };
   virtual Footprint footprint() const = 0;
+  // Whether it runs on one thread, in well under a millisecond.
+  virtual bool is_small() const { return false; }
 
   // Gives each output its memory, or the failure that poisoned it. An exception poisons them all.
   // A `FailureTracker` tells it which nodes to skip, and which old values it may overwrite.

@@ -94,9 +94,14 @@ void Device::launch(Job job, SubmissionLocks& locks, Reason reason) {
     observed = describe(job_graph_, job, cache_.misses() != misses, watcher->wants_graphs);
   // Its profiler may end as soon as this thread goes on.
   const bool must_end_now = job.torch_profile != nullptr;
-  executor_->submit(std::move(job));
+  // A reader would only wait, and waking the executor takes longer than a small program does.
+  const Program* program = job.compiled->program.get();
+  const bool prefers_caller = reason == Reason::kRead && program != nullptr &&
+                              program->is_small() && job.transfers.empty() && !must_end_now &&
+                              !is_capturing();
+  const bool runs_here = executor_->submit(std::move(job), prefers_caller);
   locks.unlock();
-  executor_->run_here_if_threadless();
+  if (runs_here) executor_->run_here(number);
   if (must_end_now) wait_for(number, "wait", "wait for torch.profiler");
   if (observed) watcher->observe(*observed);
 }

@@ -53,25 +53,25 @@ void Executor::start() {
   has_thread_ = thread_.joinable();
 }
 
-void Executor::submit(Job job) {
+bool Executor::submit(Job job, bool prefers_caller) {
   job.cancelled = &stopping_;
-  {
-    const std::lock_guard lock(mutex_);
-    require_running();
-    queue_.push_back(std::move(job));
-    ++submitted_;
-  }
-  job_arrived_.notify_one();
+  std::unique_lock lock(mutex_);
+  require_running();
+  const bool goes_to_caller = !has_thread_ || (prefers_caller && done_ == submitted_);
+  queue_.push_back(std::move(job));
+  ++submitted_;
+  lock.unlock();
+  if (!goes_to_caller) job_arrived_.notify_one();
+  return goes_to_caller;
 }
 
-void Executor::run_here_if_threadless() {
-  if (has_thread_) return;
+void Executor::run_here(JobNumber last) {
   const auto restore = c10::make_scope_exit([mode = float_mode(), threads = HostThreads()] {
     set_float_mode(mode);
     threads.restore();
   });
   wait_with_waiter([&] {
-    while (run_next()) {
+    while (run_next(last)) {
     }
     return true;
   });
@@ -94,10 +94,10 @@ void Executor::serve() {
   }
 }
 
-bool Executor::run_next() {
+bool Executor::run_next(JobNumber last) {
   std::unique_lock running(running_);
   std::unique_lock lock(mutex_);
-  if (queue_.empty()) return false;
+  if (queue_.empty() || queue_.front().number > last) return false;
   Job job = std::move(queue_.front());
   queue_.pop_front();
   lock.unlock();

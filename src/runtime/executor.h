@@ -31,9 +31,11 @@ class Executor {
   // Raises if it can take no job.
   void start();
   // After `start`. One caller at a time, in the order of the jobs' numbers.
-  void submit(Job job);
-  // After `submit`. While the system refuses a thread, those that submit jobs also run them.
-  void run_here_if_threadless();
+  // Returns true if the caller must now call `run_here`. That is so while the system refuses a
+  // thread, and if `prefers_caller` and no other job is ahead.
+  [[nodiscard]] bool submit(Job job, bool prefers_caller);
+  // Runs the jobs up to this one on the calling thread.
+  void run_here(JobNumber last);
   // These two can be interrupted.
   void wait_for(JobNumber job) { wait_until(done_, job); }
   void wait_for_checks(JobNumber job) { wait_until(checked_, job); }
@@ -50,8 +52,8 @@ class Executor {
  private:
   void require_running() const;
   void serve();
-  // False if no job is waiting.
-  bool run_next();
+  // False if no job up to this one is waiting.
+  bool run_next(JobNumber last = std::numeric_limits<JobNumber>::max());
   // Returns the failure that the program must hear of, if any.
   FailurePtr run(Job& job);
   void wait_until(const std::atomic<JobNumber>& progress, JobNumber job);

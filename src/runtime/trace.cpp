@@ -33,6 +33,7 @@ Value Trace::read(StorageState& contents) {
     buffer.input = graph_.add(Input{static_cast<int32_t>(inputs_.size()), buffer.type}, {});
     buffer.trace = number_;
     inputs_.push_back(contents.buffer);
+    decoding_.note_input(buffer);
   }
   return {graph_, buffer.input};
 }
@@ -125,7 +126,8 @@ bool Trace::has_fallible_nodes() const {
 }
 
 bool Trace::is_full() const {
-  return graph_.node_count() >= kMostNodes || orphaned_bytes_ >= kMostOrphanedBytes;
+  return graph_.node_count() >= kMostNodes || orphaned_bytes_ >= kMostOrphanedBytes ||
+         decoding_.wants_submission();
 }
 
 void Trace::complete_job(Job& job, JobNumber number, const Graph& graph) {
@@ -145,6 +147,7 @@ void Trace::complete_job(Job& job, JobNumber number, const Graph& graph) {
                .detail = text("{} nodes", graph.node_count()),
                .start = start});
   }
+  decoding_.note_job(number);
   job.number = number;
   job.float_mode = float_mode_;
   job.torch_profile = current_torch_profile();

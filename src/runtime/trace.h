@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/backend.h"
+#include "runtime/decoding.h"
 #include "support/threads.h"
 
 namespace markstep {
@@ -65,6 +66,7 @@ class Trace {
   // Whether to submit without a sync, so that a loop that never syncs does not grow for ever. It
   // depends on what the program did and never on timing, so the same graphs come again.
   bool is_full() const;
+  Decoding& decoding() { return decoding_; }
 
   // Turns the pending values of all live storages into a job's outputs, and starts anew. The job's
   // graph is left in `graph`, which must be empty. The caller compiles it.
@@ -102,6 +104,7 @@ class Trace {
   std::vector<std::shared_ptr<Transfer>> transfers_;
   StorageState last_token_;
   NodeLocations locations_;
+  Decoding decoding_;
   int64_t first_written_at_ = 0, first_marked_at_ = 0;
   size_t pending_count_ = 0;
   int64_t orphaned_bytes_ = 0;  // Of inputs that only the trace keeps alive.

@@ -23,11 +23,12 @@ def install() -> None:
         seeding,
         serialization,
         shared_memory,
+        sparse_tensors,
         step_marks,
         storage_methods,
         type_names,
     )
-    from markstep._torch.optim import foreach, rollback, state_placement
+    from markstep._torch.optim import foreach, rollback, sparse_updates, state_placement
 
     if getattr(torch, "xla", None) is device_module:
         return
@@ -39,6 +40,7 @@ def install() -> None:
     numpy_arrays.install()
     global_settings.install()
     type_names.install()
+    sparse_tensors.install()
     seeding.install()
     backward.install()
     checkpointing.install()
@@ -48,5 +50,6 @@ def install() -> None:
     data_loader.install()
     step_marks.install()
     foreach.install()
+    sparse_updates.install()
     state_placement.install()
     rollback.install()

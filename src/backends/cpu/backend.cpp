@@ -9,11 +9,13 @@
 #include "backends/cpu/passes/join.h"
 #include "backends/cpu/passes/layout.h"
 #include "backends/cpu/passes/linear.h"
+#include "backends/cpu/passes/messages.h"
 #include "backends/cpu/passes/output_layer.h"
 #include "backends/cpu/passes/pair.h"
 #include "backends/cpu/passes/patterns.h"
 #include "backends/cpu/passes/recompute.h"
 #include "backends/cpu/passes/rows/skip_rows.h"
+#include "backends/cpu/passes/spectra/spectra.h"
 #include "backends/cpu/passes/unalias.h"
 #include "backends/cpu/run/kernel_times.h"
 #include "backends/cpu/run/program.h"
@@ -39,9 +41,11 @@ const Pipeline kPipeline = {
     {"cross_entropy", fuse_cross_entropy},
     {"legalise", legalise, legalise},
     {"simplify", simplify},
+    {"spectra", truncate_spectra},
     {"skip_rows", skip_rows},
     {"linear", extend_matmuls},
     {"accumulate", accumulate_scatters},
+    {"messages", fuse_messages},
     {"fold", fold_scales},
     {"pair", pair_gradients},  // Before `recompute` puts nodes between the two.
     {"checkpoint", checkpoint_segments},
@@ -121,7 +125,8 @@ class CpuBackend final : public Backend {
   std::shared_ptr<const Program> compile(const Graph& graph,
                                          const CompileOptions& options) override {
     Plan plan = plan_within_memory(graph, options);
-    if (is_small(plan)) plan.target.threads = 1;
+    plan.is_small = is_small(plan);
+    if (plan.is_small) plan.target.threads = 1;
     return make_program(std::move(plan), workspace_);
   }
 

@@ -51,6 +51,7 @@ void register_overrides(torch::Library& device, torch::Library& autograd) {
   for (torch::Library* library : {&device, &autograd}) {
     register_attention(*library);
     register_group_norm(*library);
+    register_instance_norm(*library);
     register_linear(*library);
     register_recurrent_layers(*library);
   }

@@ -33,6 +33,7 @@ void register_attention(torch::Library& library);
 void register_convolution(torch::Library& device);
 void register_dropout(torch::Library& device);
 void register_group_norm(torch::Library& library);
+void register_instance_norm(torch::Library& library);
 void register_linear(torch::Library& library);
 void register_packing(torch::Library& library);
 void register_recurrent_layers(torch::Library& library);

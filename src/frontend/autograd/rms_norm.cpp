@@ -1,5 +1,6 @@
 // For a 16-bit input, eager's RMS norm saves a float32 copy for the backward pass, so a program may
 // then change the input in place. The fused op that this device gets would save the input itself.
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/rms_norm_compositeimplicitautograd_dispatch.h>
 
 #include "frontend/autograd/overrides.h"

@@ -58,6 +58,7 @@ class Recording {
     arguments_ = {arguments, real_};
     device_index_ = real_[0].device().index();
     device_of(real_[0]).record([&](Trace& trace) {
+      trace.decoding().keep_whole();
       trace_number_ = trace.number();
       transfer_count_ = trace.transfer_count();
       for (const auto& [place, geometry] : arguments_.tensors) {

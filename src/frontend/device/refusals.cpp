@@ -15,8 +15,7 @@ using torch::jit::Stack;
 void refuse(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* /*stack*/) {
   const char* kind = keys.has(Key::NestedTensor) ? "nested"
                      : keys.has(Key::Quantized)  ? "quantized"
-                     : keys.has(Key::MkldnnCPU)  ? "mkldnn"
-                                                 : "sparse";
+                                                 : "mkldnn";
   fail(ErrorKind::kNotImplemented,
        text("{}: the xla device has no {} tensors. Keep this one on the CPU, or make it dense.",
             op.schema().name(), kind));
@@ -43,15 +42,14 @@ void refuse_nested_factory(const c10::OperatorHandle& op, c10::DispatchKeySet ke
 
 }  // namespace
 
-void require_dense(const c10::OperatorHandle& op, const at::Tensor& tensor) {
-  if (tensor.layout() != c10::kStrided || tensor.is_nested() || tensor.is_quantized())
+void require_supported(const c10::OperatorHandle& op, const at::Tensor& tensor) {
+  if (tensor.is_mkldnn() || tensor.is_nested() || tensor.is_quantized())
     refuse(op, tensor.key_set(), nullptr);
 }
 
 void register_refusals() {
   using torch::CppFunction;
-  for (const Key key :
-       {Key::SparseXLA, Key::SparseCsrXLA, Key::NestedTensorXLA, Key::QuantizedXLA}) {
+  for (const Key key : {Key::NestedTensorXLA, Key::QuantizedXLA}) {
     library("_", key).fallback(CppFunction::makeFromBoxedFunction<mix_or_refuse>());
     library("aten", key).impl("_to_copy", CppFunction::makeFromBoxedFunction<refuse>());
   }

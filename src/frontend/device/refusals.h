@@ -4,7 +4,7 @@
 
 namespace markstep::frontend {
 
-// Raises for a sparse, nested or quantized tensor, naming its kind and the op.
-void require_dense(const c10::OperatorHandle& op, const at::Tensor& tensor);
+// Raises for a nested, quantized or mkldnn tensor, naming its kind and the op.
+void require_supported(const c10::OperatorHandle& op, const at::Tensor& tensor);
 
 }  // namespace markstep::frontend

@@ -118,7 +118,7 @@ int CapturedCall::capture_tensor(const at::Tensor& tensor, const c10::Argument& 
              "{}: Expected all tensors to be on the same device, but found at least two devices, "
              "xla:{} and {}!",
              call.op.schema().name(), device_index, tensor.device().str());
-  require_dense(call.op, tensor);
+  require_supported(call.op, tensor);
   if (is_index && traits.selects_by_index)
     has_static_shapes &= tensor.scalar_type() != c10::kBool && tensor.scalar_type() != c10::kByte;
   if (is_index && !is_here && !is_number && !traits.takes_host_tensors) {

@@ -7,6 +7,7 @@
 
 #include "frontend/device/execution_ban.h"
 #include "frontend/device/refusals.h"
+#include "frontend/sparse/sparse.h"
 #include "frontend/storage/storage.h"
 #include "runtime/devices.h"
 
@@ -159,7 +160,11 @@ class EagerRun {
     for (size_t index = 0; index < host_.size(); ++index) {
       if (host_[index].is_same(result)) return captured_.tensors[index];
     }
-    require_dense(captured_.call.op, result);
+    require_supported(captured_.call.op, result);
+    if (sparse::is_sparse(result)) {
+      const c10::Device device(c10::kXLA, static_cast<c10::DeviceIndex>(captured_.device_index));
+      return sparse::copy_to(result, device, result.scalar_type());
+    }
     if (result._is_zerotensor()) return on_device(result.clone());
     Geometry geometry = geometry_of(result);
     for (const Mirror& mirror : mirrors_) {

@@ -74,8 +74,9 @@ std::optional<TypedAtenCall> describe(const CapturedCall& captured, const Trial&
   for (const c10::IValue& value : trial.returns) {
     auto& items = typed.returns.emplace_back();
     for_each_tensor(value, [&](const at::Tensor& tensor) {
-      if (tensor.defined()) require_dense(captured.call.op, tensor);
-      const auto returned = describe_return(trial, tensor, made);
+      if (tensor.defined()) require_supported(captured.call.op, tensor);
+      const bool is_sparse = tensor.defined() && tensor.layout() != c10::kStrided;
+      const auto returned = is_sparse ? std::nullopt : describe_return(trial, tensor, made);
       can_be_node &= returned.has_value();
       items.push_back(returned.value_or(TypedAtenCall::Returned{}));
     });

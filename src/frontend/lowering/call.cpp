@@ -3,14 +3,17 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/core/ivalue.h>
 #include <ATen/ops/_local_scalar_dense_native.h>
+#include <c10/core/GradMode.h>
 
 #include <cfloat>
 #include <cmath>
 
+#include "frontend/device/execution_ban.h"
 #include "frontend/device/random_stream.h"
 #include "frontend/storage/storage.h"
 #include "ir/ops/elementwise.h"
 #include "runtime/devices.h"
+#include "runtime/host.h"
 
 namespace markstep::frontend {
 namespace {
@@ -273,6 +276,14 @@ Value Call::scalar(const Number& number, DType dtype) const {
 Value Call::key(Randomness randomness) const {
   return trace_.scalar(
       DType::kI64, Element::of(next_random_key(arguments_[randomness.argument], device_index_)));
+}
+
+void Call::note_matmul(const Type& left, const Type& right) const {
+  Decoding& decoding = trace_.decoding();
+  if (c10::GradMode::is_enabled() || trace_.is_updating() || !is_execution_allowed() ||
+      is_in_backward())
+    decoding.keep_whole();
+  decoding.note_matmul(left.shape.end()[-2], right.bytes());
 }
 
 DType Call::default_dtype() { return from_torch(c10::get_default_dtype_as_scalartype()); }

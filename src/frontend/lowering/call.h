@@ -169,6 +169,8 @@ class Call {
     return scalar(Number{DType::kF32, real}, dtype);
   }
   Value key(Randomness randomness) const;
+  // Tells the trace of a product, so that it can tell generation from other work.
+  void note_matmul(const Type& left, const Type& right) const;
 
   static DType default_dtype();
 

@@ -9,6 +9,7 @@
 #include "frontend/lowering/lowering.h"
 #include "frontend/lowering/writing_forms.h"
 #include "frontend/registration.h"
+#include "frontend/sparse/sparse.h"
 #include "frontend/storage/device_copy.h"
 #include "frontend/storage/storage.h"
 #include "runtime/aten_call.h"
@@ -19,6 +20,11 @@ namespace {
 
 using torch::jit::Stack;
 
+auto kernel_after_declining(const c10::OperatorHandle& op) {
+  if (op.operator_name() == aten_name("_embedding_bag_backward")) return sparse::run_bag_backward;
+  return has_only_generic_kernel(op) ? run_generic_kernel : run_on_aten;
+}
+
 // Records an op as our primitives where its lowering accepts the arguments.
 class LoweredKernel final : public c10::OperatorKernel {
  public:
@@ -28,7 +34,7 @@ class LoweredKernel final : public c10::OperatorKernel {
         is_copy_(op.schema().name() == "aten::copy_"),
         is_convolution_(op.schema().name() == "aten::convolution"),
         takes_indices_(arity_ > 1 && is_index_list(op.schema().arguments()[1])),
-        on_decline_(has_only_generic_kernel(op) ? run_generic_kernel : run_on_aten),
+        on_decline_(kernel_after_declining(op)),
         recorded_(counter("xla" + op.schema().name().substr(op.schema().name().find(':')))) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {

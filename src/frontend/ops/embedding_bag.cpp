@@ -7,7 +7,6 @@
 #include "ir/ops/gather.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/reductions.h"
-#include "ir/ops/scan.h"
 
 namespace markstep::frontend {
 namespace {
@@ -51,11 +50,6 @@ Value checked_offsets(const Tensor& given, int64_t count) {
   const Value starts_late =
       both(equal(iota(offsets.graph(), given.shape(), 0), 0), not_equal(offsets, 0));
   return offsets + check_none(either(offsets > next, starts_late), kRule);
-}
-
-// For each of `count` entries, the last bag that starts at or before it.
-Value bags_of_entries(Value starts, int64_t count) {
-  return cumulative_sum(histogram(starts, count), 0) - 1;
 }
 
 Value sparse_matmul(int64_t height, Value dense, Value rows, Value columns, Value weights) {
@@ -119,7 +113,7 @@ Outcome reduce_bags(Call& call, const Tensor& table, const AnyTensor& indices,
     return results(nothing, zeros({0}), zeros({bag_count}), mode == kBagMax ? nothing : Value());
   }
   const Value rows = bag_rows(indices, table.shape()[0], padding_row);
-  const Value bags = bags_of_entries(narrow(all_starts, 0, 0, bag_count), count);
+  const Value bags = run_numbers(narrow(all_starts, 0, 0, bag_count), count);
   const Value unpadded = padding_row < 0 ? bags : where(rows < 0, -1, bags);
   const Value sizes = histogram(unpadded, bag_count);
   if (mode == kBagMax) {
@@ -132,8 +126,7 @@ Outcome reduce_bags(Call& call, const Tensor& table, const AnyTensor& indices,
   // Only eager's fast path leaves out the entries past a last offset, and it stores no bag numbers.
   const bool is_fast_path = dtype != DType::kF64 && table.strides()[1] == 1 && padding_row < 0 &&
                             (!weights || weights->strides()[0] == 1);
-  const Value summed =
-      is_fast_path && includes_last_offset ? bags_of_entries(all_starts, count) : bags;
+  const Value summed = is_fast_path && includes_last_offset ? run_numbers(all_starts, count) : bags;
   Value output =
       sparse_matmul(bag_count, table.value(), summed, rows, weights ? weights->value() : Value());
   if (mode == kBagMean)
@@ -153,8 +146,7 @@ Outcome lower_embedding_bag(Call& call, const Tensor& table, const AnyTensor& in
 // Each entry's bag, from the forward op if that stored it. No value if the arguments disagree.
 Value stored_bags(const Tensor& indices, const Tensor& offsets, const AnyTensor& bags) {
   if (!is_index_vector(indices) || !is_index_vector(offsets) || !is_index_vector(bags)) return {};
-  if (bags.is_empty())
-    return bags_of_entries(cast(offsets.value(), DType::kI64), indices.shape()[0]);
+  if (bags.is_empty()) return run_numbers(cast(offsets.value(), DType::kI64), indices.shape()[0]);
   return bags.shape() == indices.shape() ? cast(bags.value(), DType::kI64) : Value();
 }
 

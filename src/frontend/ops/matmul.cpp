@@ -35,7 +35,9 @@ struct MatmulOperands {
 
   Value multiplied(Call& call, const Dims& shape) const {
     if (a.is_empty()) return broadcast(constant(call.graph(), a.dtype(), 0), shape);
-    return reshape(matmul(a.value(), as_matrix(b.value())), shape);
+    const Value left = a.value(), right = as_matrix(b.value());
+    call.note_matmul(left.type(), right.type());
+    return reshape(matmul(left, right), shape);
   }
 
   // Whether eager calls BLAS, which reads neither operand if alpha is 0, and so ignores their NaNs.
@@ -88,6 +90,7 @@ Outcome multiply_and_add(Call& call, const Tensor& addend, const AnyTensor& a, c
     return give(contiguous(is_zero(*beta) ? result : result + scaled(addend.value(), *beta)));
   }
   Values inputs{a.value(), operands.as_matrix(b.value()), operands.as_matrix(addend_or_zero())};
+  call.note_matmul(inputs[0].type(), inputs[1].type());
   if (!alpha->is_exactly(1) || !beta->is_exactly(1))
     inputs.append({call.scalar(*alpha, opmath), call.scalar(*beta, opmath)});
   return give(contiguous(reshape(emit(call.graph(), Addmm{}, inputs), *shape)));

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <optional>
 
+#include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
 
 namespace markstep::frontend {
@@ -103,11 +104,47 @@ class DecodedView {
   std::optional<Region> region_;
 };
 
-Values with_starts(Trace& trace, Value x, const Dims& starts) {
-  Values inputs{x};
-  for (const int64_t start : starts)
-    inputs.push_back(trace.scalar(DType::kI64, Element::of(start)));
+// The inputs of a `Strided`.
+Values with_offset(Trace& trace, Value x, int64_t offset) {
+  const Value elements = reshape(x, {x.type().numel()});
+  return {elements, trace.scalar(DType::kI64, Element::of(offset))};
+}
+
+// Whether a run of a spectrum is where a band of frequencies would be: at an end, next to the
+// constant term, or in the middle.
+bool is_band(int64_t start, int64_t length, int64_t size) {
+  return length > 1 &&
+         (start <= 1 || start + length == size || std::abs(size - length - 2 * start) <= 1);
+}
+
+// A slice's starts are inputs of the program, so that a moving window compiles nothing. Those of a
+// band are constants, since a back end can then leave out the other frequencies.
+Values with_starts(Trace& trace, Value x, const Region& region) {
+  Values inputs{reshape(x, region.grid)};
+  for (int64_t axis = 0, next = 0; axis < region.grid.rank(); ++axis) {
+    const int64_t length = region.slice.shape[axis], size = region.grid[axis];
+    if (length == size) continue;
+    const int64_t start = region.starts[next++];
+    inputs.push_back(is_complex(x.dtype()) && is_band(start, length, size)
+                         ? constant(trace.graph(), DType::kI64, static_cast<double>(start))
+                         : trace.scalar(DType::kI64, Element::of(start)));
+  }
   return inputs;
+}
+
+// If the view sees just the real or just the imaginary parts of a complex value, the view of the
+// numbers that they belong to.
+std::optional<Geometry> view_of_whole_numbers(Geometry view, const Type& held, int64_t bytes) {
+  if ((held.dtype != DType::kC64 && held.dtype != DType::kC128) ||
+      real_dtype(held.dtype) != view.dtype || held.bytes() != bytes)
+    return std::nullopt;
+  for (int64_t axis = 0; axis < view.sizes.rank(); ++axis) {
+    if (view.sizes[axis] > 1 && view.strides[axis] % 2 != 0) return std::nullopt;
+    view.strides[axis] /= 2;
+  }
+  view.dtype = held.dtype;
+  view.offset /= 2;
+  return view;
 }
 
 bool is_plainly_whole(const Geometry& geometry, int64_t bytes) {
@@ -171,15 +208,20 @@ Value read_storage(Trace& trace, StorageRef storage, DType dtype) {
 
 Value read_view(Trace& trace, StorageRef storage, const Geometry& geometry) {
   require_in_bounds(geometry, storage.bytes);
+  if (const Value held = trace.read(*storage.contents); held && held.dtype() != geometry.dtype) {
+    if (const auto numbers = view_of_whole_numbers(geometry, held.type(), storage.bytes)) {
+      const Value z = read_view(trace, storage, *numbers);
+      return geometry.offset % 2 == 0 ? real(z) : imag(z);
+    }
+  }
   Value value = read_storage(trace, storage, geometry.dtype);
   if (is_plainly_whole(geometry, storage.bytes)) return reshape(value, geometry.sizes);
   const DecodedView view(geometry, value.type());
   if (const auto& region = view.region()) {
-    value = emit(trace.graph(), region->slice,
-                 with_starts(trace, reshape(value, region->grid), region->starts));
+    value = emit(trace.graph(), region->slice, with_starts(trace, value, *region));
   } else if (!view.is_whole()) {
     return emit(trace.graph(), Strided{geometry.sizes, geometry.strides},
-                with_starts(trace, reshape(value, {value.type().numel()}), {geometry.offset}));
+                with_offset(trace, value, geometry.offset));
   }
   return broadcast(view.to_tensor(value), geometry.sizes);
 }
@@ -192,8 +234,7 @@ void write_view(Trace& trace, StorageRef storage, const Geometry& geometry, Valu
                        permute(value, memory_order(geometry.sizes, geometry.strides)));
   }
   const Value old = read_storage(trace, storage, geometry.dtype);
-  const auto update = [&](const auto& part, const Dims& grid, const Dims& starts, Value piece) {
-    Values inputs = with_starts(trace, reshape(old, grid), starts);
+  const auto update = [&](const auto& part, Values inputs, Value piece) {
     inputs.push_back(piece);
     const Value updated = emit(trace.graph(), Update<std::decay_t<decltype(part)>>{part}, inputs);
     // A storage that was never written takes the shape in which it is being filled.
@@ -201,10 +242,10 @@ void write_view(Trace& trace, StorageRef storage, const Geometry& geometry, Valu
   };
   const DecodedView view(geometry, old.type());
   if (const auto& region = view.region()) {
-    update(region->slice, region->grid, region->starts,
-           reshape(view.from_tensor(value), region->slice.shape));
+    const Value piece = reshape(view.from_tensor(value), region->slice.shape);
+    update(region->slice, with_starts(trace, old, *region), piece);
   } else {
-    update(Strided{geometry.sizes, geometry.strides}, {old.type().numel()}, {geometry.offset},
+    update(Strided{geometry.sizes, geometry.strides}, with_offset(trace, old, geometry.offset),
            value);
   }
 }

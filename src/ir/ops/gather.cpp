@@ -1,6 +1,7 @@
 #include "ir/ops/gather.h"
 
 #include "ir/ops/elementwise.h"
+#include "ir/ops/scan.h"
 #include "ir/ops/views.h"
 
 namespace markstep {
@@ -49,7 +50,8 @@ Type SparseMatmul::infer(InputTypes in) const {
   const DType dtype = opmath_dtype(dense.dtype);
   MS_INVARIANT(is_floating(dtype) && dense.rank() == 2 && rows.rank() == 1 &&
                    in[2].shape == rows.shape &&
-                   (in.size() == 3 || (in[3].shape == rows.shape && in[3].dtype == dtype)),
+                   (in.size() == 3 || (in[3].shape[0] == rows.shape[0] && in[3].dtype == dtype &&
+                                       dense.shape[1] % (in[3].numel() / rows.numel()) == 0)),
                "sparse_matmul: entries at {} and {} cannot multiply {}", rows, in[2], dense);
   return {dtype, {height, dense.shape[1]}};
 }
@@ -57,7 +59,11 @@ Type SparseMatmul::infer(InputTypes in) const {
 Value SparseMatmul::decompose(const Values& in) const {
   const Value dense = in[0], columns = in[2];
   Value terms = cast(gather_slices(dense, 0, columns), opmath_dtype(dense.dtype()));
-  if (in.size() == 4) terms = terms * along_axis(in[3], 0, 2);
+  if (in.size() == 4) {
+    const int64_t entries = terms.shape()[0], heads = in[3].type().numel() / entries;
+    const Value by_head = reshape(terms, {entries, heads, terms.shape()[1] / heads});
+    terms = reshape(by_head * reshape(in[3], {entries, heads, 1}), terms.shape());
+  }
   // The row of zeros that a bad column gives would be NaN after an infinite weight.
   const Value is_valid = both(columns >= 0, columns < static_cast<double>(dense.shape()[0]));
   return scatter_slices(broadcast(constant_like(terms, 0), {height, dense.shape()[1]}), 0,
@@ -88,6 +94,10 @@ Value scatter_slices(Value x, int64_t axis, Value indices, Value updates, Scatte
 Value histogram(Value indices, int64_t limit) {
   return scatter(broadcast(constant_like(indices, 0), {limit}), 0, indices,
                  constant_like(indices, 1), Scatter::kAdd);
+}
+
+Value run_numbers(Value starts, int64_t count) {
+  return cumulative_sum(histogram(starts, count), 0) - 1;
 }
 
 }  // namespace markstep

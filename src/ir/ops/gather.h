@@ -48,7 +48,8 @@ std::string to_string(Scatter::Mode mode);
 //   result[rows[i]] += weights[i] * dense[columns[i]], for each i in order.
 //
 // The result and the weights have the `opmath_dtype` of `dense`. An entry whose row or column is
-// out of range is skipped.
+// out of range is skipped. The weights may also be [N,H], with one for each of H equal parts of a
+// row, as attention's heads have.
 struct SparseMatmul {
   static constexpr std::string_view kName = "sparse_matmul";
   static constexpr Trait kTraits = kNoTraits;
@@ -80,7 +81,9 @@ Value scatter_slices(Value x, int64_t axis, Value indices, Value updates, Scatte
 
 // Given a vector of indices, how often each of [0, limit) occurs in it, as i64.
 Value histogram(Value indices, int64_t limit);
-// The same counts, for each element of `indices`.
+// Given where each run of positions starts, the last run that starts at or before each of `count`.
+Value run_numbers(Value starts, int64_t count);
+// The histogram's counts, for each element of `indices`.
 inline Value occurrences(Value indices, int64_t limit) {
   return gather(histogram(indices, limit), 0, indices);
 }

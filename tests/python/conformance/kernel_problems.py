@@ -5,6 +5,7 @@ geometry for which one kernel is chosen. Sizes favour 0 to 3, where layouts are 
 edges of vectors, where tails begin.
 """
 
+import itertools
 import math
 import random
 from collections.abc import Callable
@@ -18,6 +19,7 @@ VECTOR_EDGES = [edge + side for edge in (4, 8, 16, 24, 32, 48, 64, 96, 128) for 
 VECTOR_EDGES += [edge + side for edge in (192, 256, 384, 512, 768, 1024) for side in (-1, 0, 1)]
 MOST_MULTIPLICATIONS = 40_000_000
 MOST_ELEMENTS = 400_000
+NORMALISATIONS = ["backward", "forward", "ortho"]
 
 
 @dataclass
@@ -154,25 +156,48 @@ def winograd_convolution(dice):
     return replace(problem, multiplications=problem.multiplications // 3)
 
 
+def volume_convolution(dice):
+    sides = dice.size(9), dice.size(12), dice.size(12)
+    window, groups = dice.each(3, [1, 1, 2, 3, 3, 4]), dice.choice([1, 1, 1, 1, 2])
+    channels = dice.size(33), dice.size(33)
+    return convolution(dice, dice.size_or_zero(3), *channels, sides, groups, window=window)
+
+
+def winograd_volume_convolution(dice):
+    planes = dice.choice([1, 2, 3, 3, 3])
+    shape = {
+        "window": (planes, 3, 3),
+        "stride": (dice.choice([1, 1, 2]), 1, 1),
+        "dilation": (dice.choice([1, 1, 2]), 1, 1),
+        "padding": dice.each(3, [0, 1, 1, 1, 2]),
+    }
+    sides = dice.size(7), dice.size(21, 6), dice.size(21, 6)
+    channels = dice.each(2, [16, 16, 24, 32, 48, 64, 19])
+    problem = convolution(dice, dice.size(3), *channels, sides, **shape)
+    return replace(problem, multiplications=problem.multiplications // 3)
+
+
 def pooling(dice):
-    channels, sides = dice.size(70), (dice.size(26), dice.size(26))
-    window = dice.each(2, [1, 2, 2, 3, 3, 5])
+    axes = dice.choice([1, 2, 2, 3])
+    channels, sides = dice.size(70), tuple(dice.size(52 // axes) for _ in range(axes))
+    window = dice.each(axes, [1, 2, 2, 3, 3, 5])
     options = {
         "kernel_size": window,
-        "stride": dice.each(2, [1, 2, 2, 3]),
+        "stride": dice.each(axes, [1, 2, 2, 3]),
         "padding": tuple(dice.randint(0, size // 2) for size in window),
         "ceil_mode": dice.chance(0.3),
     }
-    size = dice.size(40), dice.size(40)
+    size = tuple(dice.size(80 // axes) for _ in range(axes))
+    max_pool, linear = getattr(F, f"max_pool{axes}d"), ["linear", "bilinear", "trilinear"][axes - 1]
     # Where a window steps over the whole image, eager's backward pass writes out of bounds.
     dilation = tuple(min(dice.choice([1, 1, 2]), side) for side in sides)
     pool, options = dice.choice(
         [
-            (F.max_pool2d, options | {"dilation": dilation}),
-            (F.max_pool2d, options),
-            (F.avg_pool2d, options | {"count_include_pad": dice.chance(0.5)}),
-            (F.adaptive_avg_pool2d, {"output_size": size}),
-            (F.interpolate, {"size": size, "mode": "bilinear", "align_corners": dice.chance(0.5)}),
+            (max_pool, options | {"dilation": dilation}),
+            (max_pool, options),
+            (getattr(F, f"avg_pool{axes}d"), options | {"count_include_pad": dice.chance(0.5)}),
+            (getattr(F, f"adaptive_avg_pool{axes}d"), {"output_size": size}),
+            (F.interpolate, {"size": size, "mode": linear, "align_corners": dice.chance(0.5)}),
             (nearest, {"size": size}),
         ]
     )
@@ -182,7 +207,7 @@ def pooling(dice):
         lambda get, n: pool(get("x", (n, channels, *sides)), **options),
         batch,
         elements=batch * channels * max(math.prod(sides), math.prod(size)),
-        selects=pool is F.max_pool2d,
+        selects=pool is max_pool,
     )
 
 
@@ -269,6 +294,104 @@ def rows_of_classes(dice):
     return Problem(text, compute, batch, elements=classes * max(batch, width))
 
 
+def message_passing(dice):
+    targets, edges, heads, width = dice.size(300), dice.size(1100), dice.size(4), dice.size(140)
+    nodes, kind = dice.size(300), dice.choice(["plain", "edge", "head", "scores", "sparse", "csr"])
+    spelling, onto_zeros = dice.choice(["scatter", "index_add", "index_put"]), dice.chance(0.7)
+    ends = torch.tensor([[dice.randrange(most) for _ in range(edges)] for most in (nodes, targets)])
+
+    def sparse_product(get, x):
+        weights = get("weights", (edges,)).detach()
+        matrix = torch.sparse_coo_tensor(ends.flip(0).to(x.device), weights, (targets, len(x)))
+        if kind == "csr" and x.dtype.itemsize > 2:
+            matrix = matrix.to_sparse_csr()
+        return torch.sparse.mm(matrix, x.flatten(1))
+
+    def compute(get, n):
+        x, (source, target) = get("x", (n, heads, width)), ends
+        source, target = source.to(x.device), target.to(x.device)
+        if kind in ("sparse", "csr"):
+            return sparse_product(get, x)
+        messages = x[source] if spelling == "index_put" else x.index_select(0, source)
+        if kind == "scores":
+            return (messages * get("keys", (targets, heads, width))[target]).sum(-1)
+        if kind != "plain":
+            messages = get("weights", (edges, heads if kind == "head" else 1, 1)) * messages
+        shape = (targets, heads, width)
+        start = x.new_zeros(shape) if onto_zeros else get("start", shape)
+        if spelling == "scatter":
+            return start.scatter_add(0, target.view(-1, 1, 1).expand_as(messages), messages)
+        if spelling == "index_add":
+            return start.index_add(0, target, messages)
+        return start.index_put((target,), messages, accumulate=True)
+
+    text = f"{kind} messages by {spelling}: {edges} of {heads}x{width} to {targets} nodes"
+    return Problem(text, compute, nodes, elements=max(edges, nodes, targets) * heads * width)
+
+
+def truncated_spectrum(dice):
+    sides = dice.choice(
+        [
+            (dice.size(1100, 40),),
+            (dice.size(70, 16), dice.size(70, 16)),
+            tuple(dice.size(24, 8) for _ in range(3)),
+        ]
+    )
+    axes, channels = tuple(range(-len(sides), 0)), dice.size(40, 4)
+    modes = [dice.randint(2, min(side // 4, 12)) for side in sides]
+    kind, norm = dice.choice(["real", "real", "complex", "centred"]), dice.choice(NORMALISATIONS)
+    corners = [[slice(most), slice(-most, None)][: dice.choice([1, 2])] for most in modes]
+    new_sides = [side + dice.choice([0, 0, 0, 1, 5]) for side in sides]
+    if kind == "centred":
+        corners = [[slice(s // 2 - m // 2, s // 2 - m // 2 + m)] for s, m in zip(sides, modes, strict=True)]
+    if kind == "real":
+        corners[-1] = corners[-1][:1]
+
+    def compute(get, n):
+        x = get("x", (n, channels, *sides))
+        wide = torch.promote_types(x.dtype, torch.float32)
+        transform = torch.fft.rfftn if kind == "real" else torch.fft.fftn
+        spectrum = transform(x.to(wide), dim=axes, norm=norm)
+        if kind == "centred":
+            spectrum = torch.fft.fftshift(spectrum, axes)
+        kept = torch.zeros_like(spectrum)
+        for index, corner in enumerate(itertools.product(*corners)):
+            parts = (get(f"{part} {index}", (channels, *modes)).to(wide) for part in "ri")
+            kept[(..., *corner)] = spectrum[(..., *corner)] * torch.complex(*parts)
+        if kind == "real":
+            result = torch.fft.irfftn(kept, new_sides, axes, norm)
+        else:
+            kept = torch.fft.ifftshift(kept, axes) if kind == "centred" else kept
+            result = torch.fft.ifftn(kept, dim=axes, norm=norm)
+            result = result.real + 2 * result.imag
+        # A constant gradient has a spectrum of zeros, of which any transform gives only rounding.
+        return result.to(x.dtype) * get("window", result.shape[2:])
+
+    batch = dice.size(9)
+    text = f"{kind} spectrum, {norm}: {channels} of {sides} to {new_sides}, keeping {corners}"
+    return Problem(text, compute, batch, elements=batch * channels * math.prod(sides))
+
+
+def alignment(dice):
+    steps, classes, batch, longest = dice.size(70), dice.size(40, 2), dice.size(9), dice.size(12)
+    blank, is_padded = dice.choice([0, classes - 1]), dice.chance(0.5)
+    lengths = [dice.randint(0, longest) for _ in range(batch + 2)]
+    step_counts = [dice.choice([steps, dice.randint(0, steps)]) for _ in lengths]
+    symbols = [each for each in range(classes) if each != blank]
+    labels = [[dice.choice(symbols) for _ in range(length)] for length in lengths]
+
+    def compute(get, n):
+        x = get("x", (steps, n, classes))
+        rows = [row + [-1] * (longest - len(row)) * is_padded for row in labels[:n]]
+        targets = torch.tensor(rows if is_padded else [*itertools.chain(*rows)], dtype=torch.long)
+        scores = x.to(torch.promote_types(x.dtype, torch.float32)).log_softmax(2)
+        sizes = step_counts[:n], lengths[:n]
+        return F.ctc_loss(scores, targets.to(x.device), *sizes, blank, "none", True).to(x.dtype)
+
+    text = f"ctc, blank {blank} of {classes}: {lengths} labels in {step_counts} steps"
+    return Problem(text, compute, batch, elements=steps * batch * classes)
+
+
 def any_shape(dice):
     shape = [dice.size(dice.choice([4, 9, 40])) for _ in range(dice.randint(2, 5))]
     shape[dice.randrange(len(shape))] = dice.size_or_zero(1100)
@@ -338,7 +461,13 @@ FAMILIES = [
     few_channel_convolution,
     pointwise_convolution,
     winograd_convolution,
+    volume_convolution,
+    winograd_volume_convolution,
     pooling,
+    pooling,
+    message_passing,
+    truncated_spectrum,
+    alignment,
     attention,
     recurrence,
     rows_of_classes,
@@ -366,6 +495,9 @@ NEIGHBOURS = {
     "squared relu": lambda x, get: x.relu().square(),
     "batch norm": lambda x, get: F.batch_norm(
         x, None, None, get("gain", x.shape[1:2]), get("shift", x.shape[1:2]), True, eps=0.1
+    ),
+    "instance norm": lambda x, get: F.instance_norm(
+        x, None, None, get("gain", x.shape[1:2]), get("shift", x.shape[1:2]), eps=0.1
     ),
     "frozen batch norm": lambda x, get: F.batch_norm(
         x, get("mean", x.shape[1:2]).detach(), get("spread", x.shape[1:2]).detach().square() + 1

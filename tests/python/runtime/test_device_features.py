@@ -187,12 +187,6 @@ def test_an_imported_array_shares_writes_both_ways(device):
 
 
 IRREGULAR = {
-    "sparse-from-device": lambda device: torch.eye(3).to(device).to_sparse(),
-    "sparse-to-device": lambda device: torch.eye(3).to_sparse().to(device),
-    "sparse-rows-to-device": lambda device: torch.eye(3).to_sparse_csr().to(device),
-    "sparse-gradient": lambda device: (
-        nn.Embedding(3, 2, sparse=True).to(device)(torch.tensor([1]).to(device)).sum().backward()
-    ),
     "nested": lambda device: torch.nested.nested_tensor(
         [torch.ones(2), torch.ones(3)], device=device
     ),
@@ -205,7 +199,7 @@ IRREGULAR = {
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", IRREGULAR)
 def test_irregular_tensors_are_refused_by_name(device, name):
-    with pytest.raises(NotImplementedError, match=f"xla device has no {name.partition('-')[0]}"):
+    with pytest.raises(NotImplementedError, match=f"xla device has no {name}"):
         IRREGULAR[name](device)
 
 

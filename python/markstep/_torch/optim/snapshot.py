@@ -66,7 +66,8 @@ class Snapshot:
     def _tensors(self) -> Iterable[torch.Tensor]:
         weights = (group["params"] for group, _ in self.groups)
         values = (saved.values() for _, saved in self.states)
-        return filter(is_plain_device_tensor, itertools.chain(*weights, *values))
+        tensors = filter(is_plain_device_tensor, itertools.chain(*weights, *values))
+        return (tensor for tensor in tensors if tensor.layout == torch.strided)
 
     def finish(self) -> None:
         """Marks the end of the step, and keeps only what the step has changed."""

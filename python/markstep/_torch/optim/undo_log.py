@@ -117,7 +117,7 @@ def _subtract_step_counts(optimizer: Optimizer, undone: Snapshot, later: list[Sn
     now.restore()
     for weight, state in list(optimizer.state.items()):
         tensors = filter(is_plain_device_tensor, state.values()) if isinstance(state, dict) else ()
-        if any(torch.ops.markstep._is_poisoned(tensor) for tensor in tensors):
+        if any(torch.ops.markstep._is_poisoned(_values_of(tensor)) for tensor in tensors):
             del optimizer.state[weight]
 
 
@@ -129,6 +129,13 @@ def _drop_failed_gradients(optimizer: Optimizer) -> None:
     for group in optimizer.param_groups:
         for weight in group["params"]:
             if is_plain_device_tensor(weight.grad) and torch.ops.markstep._is_from_failed_step(
-                weight.grad
+                _values_of(weight.grad)
             ):
                 weight.grad = None
+
+
+def _values_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor itself, or the dense one that has the values of a sparse tensor."""
+    if tensor.layout == torch.strided:
+        return tensor
+    return tensor._values() if tensor.is_sparse else tensor.values()

@@ -6,29 +6,36 @@
 
 namespace markstep::cpu {
 
-// Whether our kernels convolve such an operand. They take float32, over one or two axes.
-inline bool has_convolution_kernel(const Type& operand) {
-  return operand.dtype == DType::kF32 && operand.rank() <= 4;
+// Whether our kernels convolve such an operand. They take float32, and no groups over three axes.
+inline bool has_convolution_kernel(const ConvolutionParams& how, const Type& operand) {
+  return operand.dtype == DType::kF32 && (how.windows.rank() < 3 || how.groups == 1);
 }
 
-// `input` and `output` are as they were going forward. One axis is an image one pixel wide.
+// `input` and `output` are as they were going forward.
 inline kernels::ConvolutionSpec convolution_spec(kernels::Direction direction,
                                                  const ConvolutionParams& how, const Type& input,
                                                  const Type& output, const Dims& filter_strides,
                                                  const Target& target) {
-  const bool has_columns = how.windows.rank() == 2;
-  return {direction,
-          input.shape[0],
-          as_image(input),
-          as_image(output),
-          how.windows[0],
-          has_columns ? how.windows[1] : Window{},
-          how.groups,
-          {filter_strides[0], filter_strides[1], filter_strides[2],
-           has_columns ? filter_strides[3] : 1},
-          partitioner_of(target),
-          !target.highest_precision,
-          precision_of(input.dtype, target)};
+  const WindowGeometry geometry(how.windows, input, output);
+  const int64_t axes = how.windows.rank();
+  kernels::ConvolutionSpec spec{
+      direction,
+      input.shape[0],
+      geometry.input,
+      geometry.result,
+      geometry.rows,
+      geometry.columns,
+      how.groups,
+      {filter_strides[0], filter_strides[1], filter_strides[axes == 3 ? 3 : 2],
+       axes > 1 ? filter_strides.back() : 1},
+      partitioner_of(target),
+      !target.highest_precision,
+      precision_of(input.dtype, target),
+      geometry.planes,
+      filter_strides[2]};
+  // Planes that the window does not join are just more images.
+  if (!spec.is_of_volumes()) spec.batch *= std::exchange(spec.planes, {}).input;
+  return spec;
 }
 
 }  // namespace markstep::cpu

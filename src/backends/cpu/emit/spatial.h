@@ -6,13 +6,28 @@
 
 namespace markstep::cpu {
 
-// Our kernels know two spatial axes. The first is their height, and all the others their width.
+// The first spatial axis is the image's height, and all the others are its width.
 inline kernels::ImageSize as_image(const Type& x) {
   return {x.shape[kFirstSpatialAxis], product(std::span(x.shape).subspan(kFirstSpatialAxis + 1)),
           x.shape[1]};
 }
 
-inline bool is_float32_image(const Type& x) { return x.dtype == DType::kF32 && x.rank() == 4; }
+// Windows over one to three axes, as our kernels take them. One axis is an image one pixel wide.
+struct WindowGeometry {
+  WindowGeometry(const Windows& windows, const Type& x, const Type& y)
+      : input(as_image(x)), result(as_image(y)), rows(windows[0]) {
+    if (windows.rank() > 1) columns = windows.back();
+    if (windows.rank() < 3) return;
+    planes = {windows[0], x.shape[2], y.shape[2]};
+    input = {x.shape[3], x.shape[4], x.shape[1]};
+    result = {y.shape[3], y.shape[4], y.shape[1]};
+    rows = windows[1];
+  }
+
+  kernels::ImageSize input, result;
+  Window rows, columns;
+  kernels::Planes planes;
+};
 
 inline Layout format_of(const Dims& shape, bool is_channels_last) {
   return is_channels_last ? Layout::channels_last(shape) : Layout{};

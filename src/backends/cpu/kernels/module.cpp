@@ -28,7 +28,7 @@ extern "C" [[gnu::visibility("default")]] void markstep_fill_kernels(Kernels* ta
   table->spin_multiply_adds = spin_multiply_adds;
   for (const auto add : {add_loop, add_matmul, add_convolution, add_copy, add_pooling, add_resample,
                          add_softmax, add_output_layer, add_attention, add_recurrence, add_gather,
-                         add_scatter, add_sparse_matmul, add_random}) {
+                         add_scatter, add_sparse_matmul, add_sampled_matmul, add_random}) {
     add(*table);
   }
 }

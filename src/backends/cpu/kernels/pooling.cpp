@@ -1,4 +1,4 @@
-// Max pooling of channels-last images, a vector of channels at a time.
+// Max pooling of channels-last images and volumes, a vector of channels at a time.
 #include <atomic>
 #include <bit>
 #include <limits>
@@ -31,27 +31,31 @@ MS_INLINE inline void for_each_window(const PoolSpec& spec, int64_t first_line, 
   const Window across = spec.columns;
   for (int64_t line = first_line; line < last_line; ++line) {
     const Reach rows(spec.rows, line % pooled.height, image.height);
-    const int64_t sample = line / pooled.height * image.elements();
+    const int64_t plane = line / pooled.height;
+    const Reach planes(spec.planes.window, plane % spec.planes.result, spec.planes.input);
+    const int64_t sample = plane / spec.planes.result * spec.planes.input * image.elements();
     for (int64_t stop = 0; stop < pooled.width; ++stop) {
       const Reach columns(across, stop, image.width);
       const auto visit = [&](auto at_pixel) MS_INLINE {
-        for (int64_t y = rows.first; y < rows.last; y += rows.step) {
-          for (int64_t x = columns.first; x < columns.last; x += columns.step) {
-            at_pixel(y * image.width + x);
+        for (int64_t z = planes.first; z < planes.last; z += planes.step) {
+          for (int64_t y = rows.first; y < rows.last; y += rows.step) {
+            const int64_t start = (z * image.height + y) * image.width;
+            for (int64_t x = columns.first; x < columns.last; x += columns.step)
+              at_pixel(start + x);
           }
         }
       };
       body(sample, (line * pooled.width + stop) * pooled.channels,
-           rows.first * image.width + columns.first, visit);
+           (planes.first * image.height + rows.first) * image.width + columns.first, visit);
     }
   }
 }
 
 template <class Body>
 void for_each_line(const PoolSpec& spec, ThreadPool& workers, Body body) {
-  const int64_t work =
-      spec.pooled.width * spec.pooled.channels * spec.rows.size * spec.columns.size;
-  for_each_range(workers, spec.batch * spec.pooled.height, work,
+  const int64_t work = spec.pooled.width * spec.pooled.channels * spec.planes.window.size *
+                       spec.rows.size * spec.columns.size;
+  for_each_range(workers, spec.batch * spec.planes.result * spec.pooled.height, work,
                  [&](int64_t first, int64_t last) { for_each_window(spec, first, last, body); });
 }
 

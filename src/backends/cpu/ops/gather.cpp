@@ -1,6 +1,7 @@
 #include "ir/ops/gather.h"
 
 #include "backends/cpu/emit/strided_copy.h"
+#include "backends/cpu/ops/sampled_matmul.h"
 #include "ir/ops/views.h"
 
 namespace markstep::cpu {
@@ -157,8 +158,10 @@ struct Scattering {
 struct SparseMultiplying {
   static Kernel kernel(const SparseMatmul& op, const Site& site) {
     const Type& dense = site.type(0);
-    const kernels::SparseMatmulSpec spec{dense.dtype, site.type(1).numel(), op.height,
-                                         dense.shape[0], dense.shape[1]};
+    const int64_t entries = site.type(1).numel();
+    const int64_t heads = site.input_count() == 4 ? site.type(3).numel() / entries : 1;
+    const kernels::SparseMatmulSpec spec{dense.dtype,    entries,        op.height,
+                                         dense.shape[0], dense.shape[1], heads};
     return [spec, run = site.kernels.sparse_matmul, inputs = site.input_count()](
                Addresses at, ThreadPool& workers) {
       run(spec,
@@ -173,12 +176,30 @@ struct SparseMultiplying {
   }
 };
 
+struct SampledMultiplying {
+  static Kernel kernel(const SampledMatmul& op, const Site& site) {
+    const kernels::SampledMatmulSpec spec{site.type(2).numel(), site.type(0).shape[0],
+                                          site.type(1).shape[0], site.type(0).shape[1], op.heads};
+    return [spec, run = site.kernels.sampled_matmul](Addresses at, ThreadPool& workers) {
+      run(spec,
+          {as<float>(at[0]), as<float>(at[1]), as<int64_t>(at[2]), as<int64_t>(at[3]),
+           as<float>(at[4])},
+          workers);
+    };
+  }
+
+  static int64_t multiplications(const SampledMatmul& /*op*/, const Site& site) {
+    return site.type(2).numel() * site.type(0).shape[1];
+  }
+};
+
 }  // namespace
 
 const Family kGatherFamily([](Implementations& all) {
   all.add<Gather, Gathering>();
   all.add<Scatter, Scattering>();
   all.add<SparseMatmul, SparseMultiplying>();
+  all.add<SampledMatmul, SampledMultiplying>();
 });
 
 }  // namespace markstep::cpu

@@ -1,4 +1,4 @@
-// Our kernels pool float32 images, and ATen's do the rest.
+// Our kernels pool float32, and ATen's do the rest.
 #include "ir/ops/pooling.h"
 
 #include "backends/cpu/emit/aten_kernel.h"
@@ -10,27 +10,24 @@ namespace {
 
 using kernels::Addresses;
 
-kernels::PoolSpec pool_spec(const Type& input, const Type& output, Window rows, Window columns) {
-  return {input.shape[0], as_image(input), as_image(output), rows, columns};
-}
-
 // The `ceil_mode` with which ATen's pool of this input has this output.
 bool rounds_up(const Windows& windows, const Type& input, const Type& output) {
   return windows.stops(input.shape) != spatial_sizes(output.shape);
 }
 
 struct MaxPooling {
-  static Support support(const MaxPool& op, InputTypes in, const Target& /*target*/) {
-    return op.windows.rank() == 2 ? widened_if_16_bit(in) : Support::kNative;
+  static Support support(const MaxPool& /*op*/, InputTypes in, const Target& /*target*/) {
+    return widened_if_16_bit(in);
   }
 
   static Layout arrange(const MaxPool& /*op*/, LayoutRequest& node) {
-    return arrange_in_format(node, is_float32_image(node.type(0)) || arrives_channels_last(node));
+    return arrange_in_format(node,
+                             node.type(0).dtype == DType::kF32 || arrives_channels_last(node));
   }
 
   static Kernel kernel(const MaxPool& op, const Site& site) {
     const Windows& windows = op.windows;
-    if (!is_float32_image(site.type(0))) {
+    if (site.type(0).dtype != DType::kF32) {
       return aten_kernel(
           site, text("max_pool{}d_with_indices", windows.rank()),
           {input_tensor(0), windows.each(&Window::size), windows.each(&Window::stride),
@@ -38,7 +35,9 @@ struct MaxPooling {
            rounds_up(windows, site.type(0), site.result())},
           {result_tensor(0), result_tensor(1)});
     }
-    const auto spec = pool_spec(site.type(0), site.result(), windows[0], windows[1]);
+    const WindowGeometry geometry(windows, site.type(0), site.result());
+    const kernels::PoolSpec spec{site.type(0).shape[0], geometry.input,   geometry.result,
+                                 geometry.rows,         geometry.columns, geometry.planes};
     return [spec, run = site.kernels.max_pool](Addresses at, ThreadPool& workers) {
       run(spec, as<float>(at[0]), as<float>(at[1]), as<int32_t>(at[2]), workers);
     };
@@ -57,7 +56,8 @@ struct MaxUnpooling {
   }
 
   static Kernel kernel(const MaxPoolGrad& op, const Site& site) {
-    const auto spec = pool_spec(site.result(), site.type(0), op.windows[0], {});
+    const kernels::PoolSpec spec{
+        site.result().shape[0], as_image(site.result()), as_image(site.type(0)), op.windows[0], {}};
     return [spec, run = site.kernels.max_pool_grad](Addresses at, ThreadPool& workers) {
       run(spec, as<float>(at[0]), as<int32_t>(at[1]), as<float>(at[2]), workers);
     };
@@ -66,9 +66,9 @@ struct MaxUnpooling {
 
 // ATen's gradients take the pool's input, but read only its shape. The result stands in for it.
 struct Averaging {
-  // The sums of float32 images run on our resampling kernel, and their division fuses.
+  // Sums of float32 run on our resampling kernel, and their division fuses.
   static Support support(const auto& /*op*/, InputTypes in, const Target& /*target*/) {
-    return is_float32_image(in[0]) ? Support::kDecomposed : Support::kNative;
+    return in[0].dtype == DType::kF32 ? Support::kDecomposed : Support::kNative;
   }
 
   // Over three axes, ATen has only row-major kernels.

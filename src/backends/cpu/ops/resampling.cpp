@@ -1,5 +1,5 @@
 // Sum pools and resizing are linear along each axis, so one kernel of ours runs them from tables.
-// It takes float32 images. ATen resizes everything else.
+// It takes float32. ATen resizes everything else.
 #include <cmath>
 
 #include "backends/cpu/emit/aten_kernel.h"
@@ -61,22 +61,42 @@ Blend transposed(const Blend& blend, int64_t length) {
   return turned;
 }
 
+// Both axes as one, where the inner one has `inner_length` positions to read.
+Blend merged(const Blend& outer, const Blend& inner, int64_t inner_length) {
+  Blend both;
+  for (const auto& outer_terms : outer) {
+    for (const auto& inner_terms : inner) {
+      auto& terms = both.emplace_back();
+      for (const kernels::Term& a : outer_terms) {
+        for (const kernels::Term& b : inner_terms)
+          terms.push_back({a.source * inner_length + b.source, a.weight * b.weight});
+      }
+    }
+  }
+  return both;
+}
+
+// `how_along(axis)` gives the window or the kind of resizing. The kernel's columns are the last
+// axis, and its rows are all the others.
 template <bool kGrad>
-Kernel resampling(const auto& along_rows, const auto& along_columns, const Site& site) {
-  MS_INVARIANT(is_float32_image(site.type(0)), "no kernel resamples {}", site.type(0));
-  const Dims &read = site.type(0).shape, &written = site.result().shape;
-  const auto blend = [&](const auto& how, int64_t axis) {
-    return kGrad ? transposed(blend_of(how, written[axis], read[axis]), written[axis])
-                 : blend_of(how, read[axis], written[axis]);
+Kernel resampling(const auto& how_along, const Site& site) {
+  MS_INVARIANT(site.type(0).dtype == DType::kF32, "no kernel resamples {}", site.type(0));
+  const Dims read = spatial_sizes(site.type(0).shape), written = spatial_sizes(site.result().shape);
+  const auto blend = [&](int64_t axis) {
+    return kGrad ? transposed(blend_of(how_along(axis), written[axis], read[axis]), written[axis])
+                 : blend_of(how_along(axis), read[axis], written[axis]);
   };
-  return [spec = kernels::ResampleSpec{read[0], as_image(site.type(0)), blend(along_rows, 2),
-                                       blend(along_columns, 3)},
+  const int64_t last = read.rank() - 1;
+  Blend rows{{{0, 1}}};
+  for (int64_t axis = 0; axis < last; ++axis) rows = merged(rows, blend(axis), read[axis]);
+  const kernels::ImageSize image{product(read) / read[last], read[last], site.type(0).shape[1]};
+  return [spec = kernels::ResampleSpec{site.type(0).shape[0], image, std::move(rows), blend(last)},
           run = site.kernels.resample](kernels::Addresses at, ThreadPool& workers) {
     run(spec, as<float>(at[0]), as<float>(at[1]), workers);
   };
 }
 
-// Only an average pool of float32 images decomposes into these.
+// Only an average pool of float32 decomposes into these.
 struct SummingWindows {
   static Layout arrange(const auto& /*op*/, LayoutRequest& node) {
     return arrange_in_format(node, true);
@@ -84,14 +104,14 @@ struct SummingWindows {
 
   template <bool kGrad>
   static Kernel kernel(const SumPoolOp<kGrad>& op, const Site& site) {
-    return resampling<kGrad>(op.windows[0], op.windows[1], site);
+    return resampling<kGrad>([&](int64_t axis) { return op.windows[axis]; }, site);
   }
 };
 
 template <bool kGrad>
 struct Resampling {
   static bool has_own_kernel(const ResizeOp<kGrad>& op, const Type& x) {
-    return is_float32_image(x) && op.how != Resizing::kNearestExact && !op.scales.any();
+    return x.dtype == DType::kF32 && op.how != Resizing::kNearestExact && !op.scales.any();
   }
 
   // ATen's channels-last kernels ignore some scales. The front end has dropped those wherever eager
@@ -102,7 +122,8 @@ struct Resampling {
   }
 
   static Kernel kernel(const ResizeOp<kGrad>& op, const Site& site) {
-    if (has_own_kernel(op, site.type(0))) return resampling<kGrad>(op.how, op.how, site);
+    if (has_own_kernel(op, site.type(0)))
+      return resampling<kGrad>([&](int64_t /*axis*/) { return op.how; }, site);
     constexpr std::array kLinearNames{"upsample_linear", "upsample_bilinear", "upsample_trilinear"};
     const int64_t axes = op.sizes.rank();
     const char* name = op.how == Resizing::kNearest        ? "upsample_nearest"

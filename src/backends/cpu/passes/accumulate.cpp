@@ -18,9 +18,8 @@ bool is_sparse_term(const Graph& graph, ValueId value) {
       graph.type(value).dtype != DType::kF32)
     return false;
   const auto in = operands_of(graph, value);
-  const auto* filler = graph.op_of(before<Broadcast>(graph, in[0])).as<Constant>();
   const Dims selection = selection_shape(scatter->axes, InputTypes(graph.types_of(in)));
-  return filler != nullptr && filler->value == 0 &&
+  return is_zeros(graph, in[0]) &&
          kLeastSparseness * product(selection) <= graph.type(value).numel();
 }
 

@@ -29,8 +29,9 @@ class Matcher {
     const ValueId result = biasing.empty() ? centering[0] : biasing[0];
     const Match found{graph_.producer(result), centering[1], scaling[1], scaling[2],
                       biasing.empty() ? kNoValue : biasing[1]};
-    if (uses_[result] != 1 || graph_.op_of(result).as<Convolution>() == nullptr ||
-        !cpu::has_convolution_kernel(graph_.type(result))) {
+    const auto* convolution = graph_.op_of(result).as<Convolution>();
+    if (uses_[result] != 1 || convolution == nullptr ||
+        !cpu::has_convolution_kernel(convolution->how, graph_.type(result))) {
       return std::nullopt;
     }
 

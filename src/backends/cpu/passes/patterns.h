@@ -32,6 +32,11 @@ inline ValueId before_views(const Graph& graph, ValueId value) {
   return before<Reshape, Permute, Slice, Broadcast>(graph, value);
 }
 
+inline bool is_zeros(const Graph& graph, ValueId value) {
+  const auto* filler = graph.op_of(before_views(graph, value)).as<Constant>();
+  return filler != nullptr && filler->value == 0;
+}
+
 // Given views of a cast, the same views of the cast's input.
 inline Value without_cast(Value value) {
   Graph& graph = value.graph();

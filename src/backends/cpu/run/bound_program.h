@@ -38,6 +38,7 @@ class BoundProgram final : public Program {
 
   const std::vector<Type>& output_types() const override { return types_; }
   Footprint footprint() const override;
+  bool is_small() const override { return plan.is_small; }
   void run(Job& job) const override;
 
   static size_t block_base(size_t block) { return kFirstBlock + block; }

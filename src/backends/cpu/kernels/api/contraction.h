@@ -104,6 +104,12 @@ struct ImageSize {
   int64_t elements() const { return pixels() * channels; }
 };
 
+// A volume is a stack of images, its planes. This is how a window moves through them.
+struct Planes {
+  Window window = {};
+  int64_t input = 1, result = 1;  // In each sample.
+};
+
 struct ConvolutionSpec {
   Direction direction;
   int64_t batch;
@@ -115,10 +121,21 @@ struct ConvolutionSpec {
   bool allows_winograd = true;
   // It is float32, or else pairs of bfloat16, with one group and even numbers of channels.
   Precision precision = {};
+  // A convolution of volumes has one group, and takes no prologue.
+  Planes planes = {};
+  int64_t filter_plane_stride = 0;
 
-  int64_t taps() const { return rows.size * columns.size; }
-  int64_t image_floats() const { return batch * (input.elements() + result.elements()); }
-  bool is_pointwise() const { return groups == 1 && rows == Window{} && columns == Window{}; }
+  bool is_of_volumes() const { return planes.window != Window{}; }
+  int64_t input_images() const { return batch * planes.input; }
+  int64_t result_images() const { return batch * planes.result; }
+  int64_t plane_taps() const { return rows.size * columns.size; }
+  int64_t taps() const { return planes.window.size * plane_taps(); }
+  int64_t image_floats() const {
+    return input_images() * input.elements() + result_images() * result.elements();
+  }
+  bool is_pointwise() const {
+    return groups == 1 && rows == Window{} && columns == Window{} && !is_of_volumes();
+  }
   // Whether each group fits in one SIMD vector, as in a depthwise convolution.
   bool has_narrow_groups(int lanes) const {
     return groups > 1 && input.channels == result.channels &&

@@ -49,6 +49,7 @@ struct ScatterSpec {
 struct SparseMatmulSpec {
   DType dtype;
   int64_t entries, result_rows, dense_rows, width;
+  int64_t heads = 1;  // Each entry has a weight for each of this many equal parts of a row.
 };
 
 struct SparseMatmulOperands {
@@ -56,6 +57,18 @@ struct SparseMatmulOperands {
   const int64_t *rows, *columns;
   const std::byte* weights;  // Null if all are 1.
   std::byte* result;
+};
+
+// result[i] = the dot product of left[left_rows[i]] and right[right_rows[i]], for each of `heads`
+// equal parts of the rows. All are row-major float32. A row that is out of range gives zeros.
+struct SampledMatmulSpec {
+  int64_t entries, left_height, right_height, width, heads;
+};
+
+struct SampledMatmulOperands {
+  const float *left, *right;
+  const int64_t *left_rows, *right_rows;
+  float* result;
 };
 
 }  // namespace markstep::kernels

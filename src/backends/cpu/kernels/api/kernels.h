@@ -24,6 +24,7 @@ struct PoolSpec {
   int64_t batch;
   ImageSize image, pooled;
   Window rows, columns;
+  Planes planes = {};  // Only `max_pool` takes volumes.
 };
 
 // For each position along an axis of the result, the image's positions that it sums.
@@ -80,6 +81,7 @@ struct Kernels {
   void (*gather)(const SelectionSpec&, const SelectionOperands&, ThreadPool&);
   void (*scatter)(const ScatterSpec&, const SelectionOperands&, ThreadPool&);
   void (*sparse_matmul)(const SparseMatmulSpec&, const SparseMatmulOperands&, ThreadPool&);
+  void (*sampled_matmul)(const SampledMatmulSpec&, const SampledMatmulOperands&, ThreadPool&);
 
   void (*random_bits)(uint64_t key, int64_t count, uint32_t* words, ThreadPool&);
   void (*bernoulli)(uint64_t key, float chance, int64_t count, uint8_t* drawn, ThreadPool&);

@@ -41,7 +41,8 @@ std::unique_ptr<Contraction> make_convolution(const ConvolutionSpec& spec) {
   if (spec.is_pointwise()) return make_matmul(as_matmul(spec));
   if (spec.precision.is_float32()) {
     if (auto winograd = winograd::make_if_faster(spec)) return winograd;
-    if (auto by_samples = make_by_samples_if_faster(spec)) return by_samples;
+    if (auto by_samples = spec.is_of_volumes() ? nullptr : make_by_samples_if_faster(spec))
+      return by_samples;
   }
   if (spec.direction == Direction::kFilterGrad) return make_filter_grad(spec);
   return std::make_unique<ImplicitGemm>(OrientedConvolution(spec));

@@ -15,7 +15,7 @@ class FilterGradGemm final : public SplitKGemm {
       : SplitKGemm({spec.groups,
                     out,
                     spec.taps() * in,
-                    spec.batch * spec.result.pixels(),
+                    spec.result_images() * spec.result.pixels(),
                     {out, 1, spec.result.channels},
                     spec.precision},
                    spec.partitioner),
@@ -28,7 +28,7 @@ class FilterGradGemm final : public SplitKGemm {
  private:
   // Adjacent elements of a window, and where they go in a row of the strip.
   struct Piece {
-    int64_t from, to, length, line, column;
+    int64_t from, to, length, plane, line, column;
   };
 
   std::span<const Piece> pieces_of(const Strip& strip, bool merge, Scratch& scratch) const {
@@ -37,14 +37,16 @@ class FilterGradGemm final : public SplitKGemm {
     for (int64_t to = 0; to < strip.columns;) {
       const int64_t tap = (strip.first_column + to) / in_,
                     channel = (strip.first_column + to) % in_;
-      const int64_t line = tap / spec_.columns.size * spec_.rows.dilation;
+      const int64_t plane = tap / spec_.plane_taps() * spec_.planes.window.dilation;
+      const int64_t line = tap % spec_.plane_taps() / spec_.columns.size * spec_.rows.dilation;
       const int64_t column = tap % spec_.columns.size * spec_.columns.dilation;
-      const int64_t from = (line * spec_.input.width + column) * spec_.input.channels + channel;
+      const int64_t from = plane * spec_.input.elements() +
+                           (line * spec_.input.width + column) * spec_.input.channels + channel;
       const int64_t length = std::min(in_ - channel, strip.columns - to);
       if (merge && count != 0 && pieces[count - 1].from + pieces[count - 1].length == from) {
         pieces[count - 1].length += length;
       } else {
-        pieces[count++] = {from, to, length, line, column};
+        pieces[count++] = {from, to, length, plane, line, column};
       }
       to += length;
     }
@@ -73,26 +75,31 @@ class FilterGradGemm final : public SplitKGemm {
     const auto [height, width, channels] = spec_.input;
     const Window rows = spec_.rows, columns = spec_.columns;
     const ImageSize result = spec_.result;
-    int64_t sample = strip.first_row / result.pixels();
+    const Planes planes = spec_.planes;
+    int64_t sample = strip.first_row / result.pixels() / planes.result;
+    int64_t z = strip.first_row / result.pixels() % planes.result;
     int64_t y = strip.first_row % result.pixels() / result.width,
             x = strip.first_row % result.width;
 
     for (int64_t left = strip.rows; left > 0; --left, to += to_stride) {
-      const int64_t line = rows.position(y, 0), column = columns.position(x, 0);
+      const int64_t plane = planes.window.position(z, 0), line = rows.position(y, 0),
+                    column = columns.position(x, 0);
       const int64_t corner =
-          ((sample * height + line) * width + column) * channels + strip.batch * in_;
+          (((sample * planes.input + plane) * height + line) * width + column) * channels +
+          strip.batch * in_;
       const auto copy = [&](Piece piece) MS_INLINE {
         const float* from = image + corner + piece.from;
         for_each_vector(piece.length, [&](int64_t at, int64_t lanes) MS_INLINE {
           store(to + piece.to + at, load(from + at, lanes));
         });
       };
-      if (line >= 0 && line + rows.span() <= height && column >= 0 &&
-          column + columns.span() <= width) {
+      if (plane >= 0 && plane + planes.window.span() <= planes.input && line >= 0 &&
+          line + rows.span() <= height && column >= 0 && column + columns.span() <= width) {
         for (const Piece& run : runs) copy(run);
       } else {
         for (const Piece& tap : taps) {
-          if (static_cast<uint64_t>(line + tap.line) < static_cast<uint64_t>(height) &&
+          if (static_cast<uint64_t>(plane + tap.plane) < static_cast<uint64_t>(planes.input) &&
+              static_cast<uint64_t>(line + tap.line) < static_cast<uint64_t>(height) &&
               static_cast<uint64_t>(column + tap.column) < static_cast<uint64_t>(width)) {
             copy(tap);
           } else {
@@ -106,6 +113,8 @@ class FilterGradGemm final : public SplitKGemm {
       x = 0;
       if (++y < result.height) continue;
       y = 0;
+      if (++z < planes.result) continue;
+      z = 0;
       ++sample;
     }
   }

@@ -3,13 +3,13 @@
 namespace markstep::kernels {
 
 ImplicitGemm::ImplicitGemm(const OrientedConvolution& conv)
-    : RowGemm({.matrices = conv.batch,
+    : RowGemm({.matrices = conv.written_images(),
                .matrix_rows = conv.written.pixels(),
                .row_unit = conv.written.width,
                .joins_matrices = true,
                .depth = conv.taps() * (conv.read.channels / conv.groups),
                .columns = conv.written.channels / conv.groups,
-               .a_height = conv.batch * conv.read.pixels(),
+               .a_height = conv.read_images() * conv.read.pixels(),
                .a_width = conv.read.channels,
                .groups = conv.groups,
                .a_group_stride = conv.read.channels / conv.groups,

@@ -117,7 +117,7 @@ class NarrowGroups final : public Contraction {
   PixelGroup pixel_group(int64_t first, int64_t count, bool reads_padding) const {
     PixelGroup made{first, count, {}};
     for (int64_t column = 0; column < conv_.columns.size; ++column) {
-      const auto source = conv_.source(conv_.columns, first, column);
+      const auto source = tap_source(conv_.columns, conv_.is_forward, first, column);
       if (source && (reads_padding || (*source >= 0 && *source < conv_.read.width))) {
         made.taps.push_back({column, *source});
       }
@@ -193,7 +193,8 @@ class NarrowGroups::Sweep {
 
   // Null if this row of the window reads no line.
   const float* source_line(int64_t line, int64_t row) {
-    const int64_t y = conv_.source(conv_.rows, line % conv_.written.height, row).value_or(-1);
+    const int64_t y =
+        tap_source(conv_.rows, conv_.is_forward, line % conv_.written.height, row).value_or(-1);
     if (y < 0 || y >= conv_.read.height) return nullptr;
     const int64_t wanted = line / conv_.written.height * conv_.read.height + y;
     float* pixels = ring_ + y % slots_ * slot_stride_ + margin_;

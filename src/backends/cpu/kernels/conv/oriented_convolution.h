@@ -9,17 +9,52 @@
 
 namespace markstep::kernels {
 
+// The position that a tap reads for a written position. It may lie in the padding, and there is
+// none where a stride skips it.
+inline std::optional<int64_t> tap_source(const Window& window, bool is_forward, int64_t position,
+                                         int64_t tap) {
+  if (is_forward) return window.position(position, tap);
+  const int64_t travelled = position - window.position(0, window.size - 1 - tap);
+  if (travelled % window.stride != 0) return std::nullopt;
+  return travelled / window.stride;
+}
+
+struct OrientedPlanes {
+  OrientedPlanes(const Planes& planes, bool is_forward)
+      : window(planes.window),
+        is_forward(is_forward),
+        read(is_forward ? planes.input : planes.result),
+        written(is_forward ? planes.result : planes.input) {}
+
+  // The image that a tap reads for a written image, if any. Both are counted through the batch.
+  std::optional<int64_t> source(int64_t image, int64_t tap) const {
+    const int64_t plane = tap_source(window, is_forward, image % written, tap).value_or(-1);
+    if (plane < 0 || plane >= read) return std::nullopt;
+    return image / written * read + plane;
+  }
+
+  Window window;
+  bool is_forward;
+  int64_t read, written;
+};
+
 struct OrientedConvolution : ConvolutionSpec {
   explicit OrientedConvolution(const ConvolutionSpec& spec)
       : ConvolutionSpec(spec),
         is_forward(spec.direction == Direction::kForward),
         read(is_forward ? spec.input : spec.result),
-        written(is_forward ? spec.result : spec.input) {}
+        written(is_forward ? spec.result : spec.input),
+        stack(spec.planes, is_forward) {}
+
+  int64_t read_images() const { return batch * stack.read; }
+  int64_t written_images() const { return batch * stack.written; }
 
   // Taps count in the direction of the read image's memory.
   int64_t filter_offset(int64_t tap) const {
     if (!is_forward) tap = taps() - 1 - tap;
-    return tap / columns.size * filter_strides[2] + tap % columns.size * filter_strides[3];
+    return tap / plane_taps() * filter_plane_stride +
+           tap % plane_taps() / columns.size * filter_strides[2] +
+           tap % columns.size * filter_strides[3];
   }
 
   // One tap of one group, as [read channel, written channel].
@@ -34,17 +69,9 @@ struct OrientedConvolution : ConvolutionSpec {
     return {typed.elements.floats(), typed.row_stride, typed.column_stride};
   }
 
-  // The position that a tap reads for a written position. It may lie in the padding, and there is
-  // none where a stride skips it.
-  std::optional<int64_t> source(const Window& window, int64_t position, int64_t tap) const {
-    if (is_forward) return window.position(position, tap);
-    const int64_t travelled = position - window.position(0, window.size - 1 - tap);
-    if (travelled % window.stride != 0) return std::nullopt;
-    return travelled / window.stride;
-  }
-
   bool is_forward;
   ImageSize read, written;
+  OrientedPlanes stack;
 };
 
 }  // namespace markstep::kernels

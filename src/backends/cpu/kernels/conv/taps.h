@@ -28,13 +28,21 @@ class TapGroups {
     Sizes positions = {}, origins = {};
   };
 
+  // A written image, and the image that its first tap reads.
+  struct ImagePair {
+    int64_t written, read;
+  };
+
   std::vector<Class> classify(const Window& window, int64_t written, int64_t read) const;
-  void add_segments(const Class& row, const Class& column);
+  void add_segments(const Class& plane, const Class& row, const Class& column);
+  // Those of the written images [first, last) whose planes are of this class.
+  std::span<const ImagePair> images_of(const Class& plane, int64_t first, int64_t last,
+                                       Scratch& scratch) const;
 
   OrientedConvolution conv_;
   ImageSize read_, written_;
-  std::vector<Class> rows_, columns_;
-  std::vector<std::vector<Segment>> segments_;  // For each pair of classes.
+  std::vector<Class> planes_, rows_, columns_;
+  std::vector<std::vector<Segment>> segments_;  // For each triple of classes.
 };
 
 }  // namespace markstep::kernels

@@ -1,127 +1,165 @@
-// Each task owns a range of the result's rows and takes their entries in order, so the sums are the
-// same at any number of threads.
+// Each task owns a range of the result's rows. It sorts its entries by row, and adds those of a row
+// in their given order, so the sums are the same at any number of threads.
 #include <c10/util/BFloat16.h>
 #include <c10/util/Half.h>
 
-#include <atomic>
 #include <numeric>
-#include <optional>
 #include <span>
 
 #include "backends/cpu/kernels/families.h"
 #include "backends/cpu/kernels/indexing/selection.h"
+#include "backends/cpu/kernels/simd.h"
 
 namespace markstep::kernels {
 namespace {
 
-// Some entries, in order. Without a list, `first` and `last` count the entries themselves.
-struct EntryRange {
-  const int64_t* list;
-  int64_t first, last;
-
-  int64_t operator[](int64_t at) const { return list != nullptr ? list[at] : at; }
+struct SparseEntry {
+  int64_t row, column, number;
 };
+using SparseEntries = std::span<const SparseEntry>;
 
-template <class T, class Sum>
-void add_entries(const SparseMatmulSpec& spec, const SparseMatmulOperands& operands,
-                 EntryRange entries) {
-  const T* dense = reinterpret_cast<const T*>(operands.dense);
-  const Sum* weights = reinterpret_cast<const Sum*>(operands.weights);
-  Sum* result = reinterpret_cast<Sum*>(operands.result);
-  const int64_t *rows = operands.rows, *columns = operands.columns, width = spec.width;
-  const auto is_valid = [&](int64_t entry) {
-    return rows[entry] >= 0 && rows[entry] < spec.result_rows && columns[entry] >= 0 &&
-           columns[entry] < spec.dense_rows;
-  };
-  for (int64_t at = entries.first; at < entries.last; ++at) {
-    const int64_t entry = entries[at],
-                  ahead = entries[std::min(at + kSlicesAhead, entries.last - 1)];
-    if (is_valid(ahead)) prefetch_slice(dense + columns[ahead] * width, width);
-    if (!is_valid(entry)) continue;
-    const Sum weight = weights != nullptr ? weights[entry] : 1;
-    const T* __restrict terms = dense + columns[entry] * width;
-    Sum* __restrict sums = result + rows[entry] * width;
-    for (int64_t each = 0; each < width; ++each)
-      sums[each] += weight * static_cast<Sum>(terms[each]);
-  }
+// A stable counting sort into `to`. `for_each(body)` visits the entries, and may be called twice.
+// Afterwards the entries with key k are [edges[k], edges[k + 1]), of `keys + 2` edges.
+template <class ForEach, class Key>
+void sort_by_counting(ForEach for_each, Key key, int64_t keys, int64_t* edges, SparseEntry* to) {
+  std::fill_n(edges, keys + 2, 0);
+  for_each([&](const SparseEntry& entry) { ++edges[key(entry) + 2]; });
+  std::partial_sum(edges, edges + keys + 2, edges);
+  // Placing the entries moves each key's start to its end, which is the next key's start.
+  for_each([&](const SparseEntry& entry) { to[edges[key(entry) + 1]++] = entry; });
 }
 
-bool is_sorted(std::span<const int64_t> rows, ThreadPool& workers) {
-  std::atomic<bool> has_descent = false;
-  for_each_range(workers, std::ssize(rows), 1, [&](int64_t first, int64_t last) {
-    if (!std::is_sorted(&rows[std::max<int64_t>(first - 1, 0)], rows.data() + last))
-      has_descent = true;
-  });
-  return !has_descent;
-}
-
-// The entries, grouped by the task that owns their row. Each thread sorts one chunk of them by
-// counting, so that no task has to look at another's entries.
+// The valid entries, grouped by the task that owns their row. Each thread sorts one chunk of them,
+// so that no task has to look at another's entries.
 class EntriesByOwner {
  public:
-  EntriesByOwner(const SparseMatmulSpec& spec, const int64_t* rows, int64_t rows_each,
-                 ThreadPool& workers)
-      : owners_(ceil_div(spec.result_rows, rows_each)),
-        chunks_(Partitioner{workers.count()}.busy_threads(Work::elements(4 * spec.entries))),
-        list_(workers.scratch().take<int64_t>(spec.entries)),
-        edges_(workers.scratch().take<int64_t>(chunks_ * (owners_ + 2))) {
-    workers.run(chunks_, [&](int64_t chunk, Scratch& /*scratch*/) {
-      const int64_t first = chunk * spec.entries / chunks_,
-                    last = (chunk + 1) * spec.entries / chunks_;
-      const auto for_each_entry = [&](auto body) {
-        for (int64_t entry = first; entry < last; ++entry) {
-          if (rows[entry] >= 0 && rows[entry] < spec.result_rows)
-            body(entry, rows[entry] / rows_each);
+  // An owner has 2 ^ `row_bits` rows.
+  EntriesByOwner(const SparseMatmulSpec& spec, const SparseMatmulOperands& operands, int row_bits,
+                 int64_t owners, ThreadPool& workers)
+      : owners_(owners),
+        chunks_(even_edges(spec.entries, Partitioner{workers.count()}.busy_threads(
+                                             Work::elements(4 * spec.entries)))),
+        entries_(workers.scratch().take<SparseEntry>(spec.entries)),
+        edges_(workers.scratch().take<int64_t>(chunk_count() * edge_stride())) {
+    workers.run(chunk_count(), [&](int64_t chunk, Scratch& /*scratch*/) {
+      const auto for_each = [&, first = chunks_[chunk], last = chunks_[chunk + 1],
+                             height = spec.result_rows, depth = spec.dense_rows](auto body) {
+        for (int64_t at = first; at < last; ++at) {
+          const int64_t row = operands.rows[at], column = operands.columns[at];
+          if (row >= 0 && row < height && column >= 0 && column < depth) body({row, column, at});
         }
       };
-      // Placing the entries moves each owner's start to its end, which is the next owner's start.
-      int64_t* edges = edges_ + chunk * (owners_ + 2);
-      std::fill_n(edges, owners_ + 2, 0);
-      edges[0] = first;
-      for_each_entry([&](int64_t /*entry*/, int64_t owner) { ++edges[owner + 2]; });
-      std::partial_sum(edges, edges + owners_ + 2, edges);
-      for_each_entry([&](int64_t entry, int64_t owner) { list_[edges[owner + 1]++] = entry; });
+      sort_by_counting(
+          for_each, [row_bits](const SparseEntry& entry) { return entry.row >> row_bits; }, owners,
+          edges_ + chunk * edge_stride(), entries_ + chunks_[chunk]);
     });
   }
 
-  int64_t chunks() const { return chunks_; }
-  EntryRange of(int64_t owner, int64_t chunk) const {
-    const int64_t* edge = edges_ + chunk * (owners_ + 2) + owner;
-    return {list_, edge[0], edge[1]};
+  int64_t chunk_count() const { return std::ssize(chunks_) - 1; }
+  SparseEntries of(int64_t owner, int64_t chunk) const {
+    const int64_t* edge = edges_ + chunk * edge_stride() + owner;
+    return {entries_ + chunks_[chunk] + edge[0], entries_ + chunks_[chunk] + edge[1]};
   }
 
  private:
-  int64_t owners_, chunks_;
-  int64_t *list_, *edges_;
+  int64_t edge_stride() const { return round_up(owners_ + 2, kLineFloats); }
+
+  int64_t owners_;
+  Sizes chunks_;
+  SparseEntry* entries_;
+  int64_t* edges_;
 };
+
+// Both of these write one head's part of a row. `dense` and `weights` start at that head.
+template <class T, class Sum>
+void sum_part(const T* dense, const Sum* weights, const SparseMatmulSpec& spec,
+              SparseEntries entries, int64_t length, Sum* __restrict sums) {
+  std::fill_n(sums, length, 0);
+  for (const SparseEntry& entry : entries) {
+    const Sum weight = weights != nullptr ? weights[entry.number * spec.heads] : 1;
+    const T* __restrict terms = dense + entry.column * spec.width;
+    for (int64_t at = 0; at < length; ++at) sums[at] += weight * static_cast<Sum>(terms[at]);
+  }
+}
+
+void sum_part(const float* dense, const float* weights, const SparseMatmulSpec& spec,
+              SparseEntries entries, int64_t length, float* sums) {
+  constexpr int kMostVectors = 8;
+  const int64_t width = spec.width, heads = spec.heads;
+  for (int64_t first = 0; first < length; first += int64_t{kMostVectors} * kLanes) {
+    const int64_t count = std::min(length - first, int64_t{kMostVectors} * kLanes);
+    with_constant<kMostVectors>(ceil_div(count, kLanes), [&](auto vectors) MS_INLINE {
+      constexpr int kVectors = decltype(vectors)::value;
+      const int64_t tail = count - int64_t{kVectors - 1} * kLanes;
+      const auto lanes = [tail](int vector)
+                             MS_INLINE { return vector == kVectors - 1 ? tail : kLanes; };
+      Vec totals[kVectors] = {};
+      for (const SparseEntry& entry : entries) {
+        const Vec weight = splat(weights != nullptr ? weights[entry.number * heads] : 1);
+        const float* terms = dense + entry.column * width + first;
+        unrolled<kVectors>(
+            [&](auto v) MS_INLINE { totals[v] += weight * load(terms + v * kLanes, lanes(v)); });
+      }
+      unrolled<kVectors>([&](auto v)
+                             MS_INLINE { store(sums + first + v * kLanes, totals[v], lanes(v)); });
+    });
+  }
+}
+
+// Writes the result's rows [first, last), given all their entries in the order of the rows.
+template <class T, class Sum>
+void sum_rows(const SparseMatmulSpec& spec, const SparseMatmulOperands& operands,
+              SparseEntries entries, int64_t first, int64_t last) {
+  const T* dense = reinterpret_cast<const T*>(operands.dense);
+  const Sum* weights = reinterpret_cast<const Sum*>(operands.weights);
+  Sum* result = reinterpret_cast<Sum*>(operands.result);
+  const int64_t width = spec.width, length = width / spec.heads, count = std::ssize(entries);
+  for (int64_t at = 0, fetched = 0; at < count;) {
+    const int64_t row = entries[at].row, start = at;
+    while (at < count && entries[at].row == row) ++at;
+    // Fetching all of a long row ahead would push its first terms out of the cache again.
+    const int64_t ahead = std::min({at + kSlicesAhead, start + 8 * kSlicesAhead, count});
+    for (fetched = std::max(fetched, start); fetched < ahead; ++fetched) {
+      prefetch_slice(dense + entries[fetched].column * width, width);
+      if (weights != nullptr) __builtin_prefetch(weights + entries[fetched].number * spec.heads);
+    }
+    std::fill(result + first * width, result + row * width, 0);
+    for (int64_t head = 0; head < spec.heads; ++head) {
+      sum_part(dense + head * length, weights != nullptr ? weights + head : nullptr, spec,
+               entries.subspan(start, at - start), length, result + row * width + head * length);
+    }
+    first = row + 1;
+  }
+  std::fill(result + first * width, result + last * width, 0);
+}
 
 void sparse_matmul(const SparseMatmulSpec& spec, const SparseMatmulOperands& operands,
                    ThreadPool& workers) {
-  const auto add = spec.dtype == DType::kF32   ? add_entries<float, float>
-                   : spec.dtype == DType::kF64 ? add_entries<double, double>
-                   : spec.dtype == DType::kF16 ? add_entries<c10::Half, float>
-                                               : add_entries<c10::BFloat16, float>;
+  const auto sum = spec.dtype == DType::kF32   ? sum_rows<float, float>
+                   : spec.dtype == DType::kF64 ? sum_rows<double, double>
+                   : spec.dtype == DType::kF16 ? sum_rows<c10::Half, float>
+                                               : sum_rows<c10::BFloat16, float>;
   const Work work = Work::elements(spec.width * (spec.result_rows + spec.entries));
-  const int64_t rows_each = ceil_div(spec.result_rows, Partitioner{workers.count()}.tasks(work));
-  const int64_t owners = ceil_div(spec.result_rows, rows_each);
-  const int64_t row_bytes = spec.width * size_of(opmath_dtype(spec.dtype));
-  const std::span rows(operands.rows, spec.entries);
+  const int64_t most_rows = ceil_div(spec.result_rows, Partitioner{workers.count()}.tasks(work));
+  const int row_bits = std::bit_width(static_cast<uint64_t>(most_rows)) - 1;
+  const int64_t owners = ceil_div(spec.result_rows, int64_t{1} << row_bits);
   const Scratch::Frame frame(workers.scratch());
-  // An embedding bag's entries come sorted.
-  std::optional<EntriesByOwner> grouped;
-  if (owners > 1 && !is_sorted(rows, workers))
-    grouped.emplace(spec, operands.rows, rows_each, workers);
-  workers.run(owners, [&](int64_t owner, Scratch& /*scratch*/) {
-    const int64_t first = owner * rows_each, last = std::min(first + rows_each, spec.result_rows);
-    std::fill(operands.result + first * row_bytes, operands.result + last * row_bytes,
-              std::byte{0});
-    const auto start_of = [&](int64_t row) {
-      return std::ranges::lower_bound(rows, row) - rows.begin();
+  const EntriesByOwner grouped(spec, operands, row_bits, owners, workers);
+  workers.run(owners, [&](int64_t owner, Scratch& scratch) {
+    const int64_t first = owner << row_bits,
+                  last = std::min((owner + 1) << row_bits, spec.result_rows);
+    size_t count = 0;
+    for (int64_t chunk = 0; chunk < grouped.chunk_count(); ++chunk)
+      count += grouped.of(owner, chunk).size();
+    const auto for_each = [&](auto body) {
+      for (int64_t chunk = 0; chunk < grouped.chunk_count(); ++chunk)
+        std::ranges::for_each(grouped.of(owner, chunk), body);
     };
-    if (owners == 1) return add(spec, operands, {nullptr, 0, spec.entries});
-    if (!grouped) return add(spec, operands, {nullptr, start_of(first), start_of(last)});
-    for (int64_t chunk = 0; chunk < grouped->chunks(); ++chunk)
-      add(spec, operands, grouped->of(owner, chunk));
+    auto* sorted = scratch.take<SparseEntry>(static_cast<int64_t>(count));
+    sort_by_counting(
+        for_each, [first](const SparseEntry& entry) { return entry.row - first; }, last - first,
+        scratch.take<int64_t>(last - first + 2), sorted);
+    sum(spec, operands, {sorted, count}, first, last);
   });
 }
 

@@ -30,7 +30,7 @@ int64_t vectors_of(int64_t channels) { return ceil_div(channels, kLanes); }
 
 // How many floats a thread may hold for each point.
 int64_t floats_per_point(const ConvolutionSpec& spec) {
-  const int64_t weights = kTaps * spec.input.channels * spec.result.channels;
+  const int64_t weights = spec.taps() * spec.input.channels * spec.result.channels;
   return spec.partitioner.scratch_floats(spec.image_floats() + weights) / (kPoints + 1);
 }
 
@@ -52,8 +52,9 @@ struct GradCut {
 
 Cutting cut_filtering(const OrientedConvolution& conv, const Tiling& tiling) {
   const Partitioner& partitioner = conv.partitioner;
-  const int64_t rows = conv.batch * tiling.down(), across = tiling.across(), tiles = rows * across;
-  const int64_t in = conv.read.channels, out = conv.written.channels;
+  const int64_t rows = conv.written_images() * tiling.down(), across = tiling.across(),
+                tiles = rows * across;
+  const int64_t in = tiling.stacked_channels(), out = conv.written.channels;
   const bool shares_filter =
       tiles > kTilesForOwnFilter &&
       kPoints * in * out <= std::min(partitioner.l3_floats() / 2, kMostSharedFilterFloats);
@@ -109,8 +110,9 @@ Cutting cut_filtering(const OrientedConvolution& conv, const Tiling& tiling) {
 
 GradCutting cut_filter_grad(const ConvolutionSpec& spec, const Tiling& tiling) {
   const Partitioner& partitioner = spec.partitioner;
-  const int64_t tiles = spec.batch * tiling.down() * tiling.across();
-  const int64_t in = spec.input.channels, out = spec.result.channels, room = floats_per_point(spec);
+  const int64_t tiles = spec.result_images() * tiling.down() * tiling.across();
+  const int64_t in = tiling.stacked_channels(), out = spec.result.channels,
+                room = floats_per_point(spec);
   const int64_t most_parts = std::min(
       ceil_div(tiles, kTileRows), Partitioner::most_parts(kTaps * in * out, spec.image_floats()));
   const Work work = gemms(out, in, tiles, tiles, panel_width(in));

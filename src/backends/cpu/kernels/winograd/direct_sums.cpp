@@ -64,15 +64,16 @@ void DirectPixels::recompute(std::span<const Doubtful> results, Range lines, Ran
 
 float DirectPixels::sum(const float* image, const float* filter, int64_t element) const {
   const ImageSize read = conv_.read, written = conv_.written;
-  const int64_t pixel = element / written.channels, sample = pixel / written.pixels();
+  const int64_t pixel = element / written.channels;
   const int64_t top = pixel / written.width % written.height - tiling_.top;
   const int64_t left = pixel % written.width - tiling_.left;
   Vec total = {};
-  for (int tap = 0; tap < kTaps; ++tap) {
-    const int64_t y = top + tap / kWindow, x = left + tap % kWindow;
-    if (y < 0 || y >= read.height || x < 0 || x >= read.width) continue;
+  for (int64_t tap = 0; tap < conv_.taps(); ++tap) {
+    const auto source = tiling_.planes.source(pixel / written.pixels(), tap / kTaps);
+    const int64_t y = top + tap % kTaps / kWindow, x = left + tap % kWindow;
+    if (!source || y < 0 || y >= read.height || x < 0 || x >= read.width) continue;
     const StridedMatrix weights = conv_.weights(filter, 0, tap).from(0, element % written.channels);
-    total += lane_products(image + sample * read.elements() + (y * read.width + x) * read.channels,
+    total += lane_products(image + *source * read.elements() + (y * read.width + x) * read.channels,
                            weights.data, weights.row_stride, read.channels);
   }
   return lane_sum(total);
@@ -80,7 +81,7 @@ float DirectPixels::sum(const float* image, const float* filter, int64_t element
 
 DirectWeights::DirectWeights(const ConvolutionSpec& spec, const Tiling& tiling)
     : partitioner_(spec.partitioner),
-      batch_(spec.batch),
+      images_(spec.result_images()),
       tiling_(tiling),
       direct_(kernels::make_filter_grad(spec)) {}
 
@@ -94,7 +95,7 @@ void DirectWeights::recompute(std::span<const uint16_t> doubtful_taps,
   }
 
   const Scratch::Frame frame(workers.scratch());
-  const int64_t channels = tiling_.read.channels, across = ceil_div(channels, kLanes);
+  const int64_t channels = tiling_.stacked_channels(), across = ceil_div(channels, kLanes);
   auto* vectors = workers.scratch().take<WeightVector>(count);
   for (int64_t at = 0, found = 0; found < count; ++at) {
     for (uint32_t left = doubtful_taps[at]; left != 0; left &= left - 1) {
@@ -103,11 +104,11 @@ void DirectWeights::recompute(std::span<const uint16_t> doubtful_taps,
   }
   // A task serves all the vectors from one line before it reads the next, so the images are read
   // from memory once.
-  const int64_t lines = batch_ * tiling_.tiled.height;
+  const int64_t lines = images_ * tiling_.tiled.height;
   const Work work = Work::elements(count * lines * tiling_.tiled.width * kLanes);
   const Sizes parts = even_edges(
       lines, partitioner_.parts(work, count * kLanes,
-                                batch_ * (tiling_.read.elements() + tiling_.tiled.elements())));
+                                images_ * (tiling_.read.elements() + tiling_.tiled.elements())));
   const int64_t part_count = std::ssize(parts) - 1;
   const Sizes groups = even_edges(count, partitioner_.tasks(work) / part_count);
   auto* totals = workers.scratch().take<float>(count * kLanes);
@@ -125,7 +126,7 @@ void DirectWeights::recompute(std::span<const uint16_t> doubtful_taps,
   sums.add_up(workers);
   for (int64_t at = 0; at < count; ++at) {
     const auto [out, tap, in] = vectors[at];
-    store(operands.result + (out * kTaps + tap) * channels + in, load(totals + at * kLanes),
+    store(operands.result + tiling_.weight_index(out, tap, in), load(totals + at * kLanes),
           channels - in);
   }
 }
@@ -134,11 +135,13 @@ Vec DirectWeights::sum_over_line(const ContractionOperands& operands, WeightVect
                                  int64_t line) const {
   const ImageSize image = tiling_.read, result = tiling_.tiled;
   const int64_t y = line % result.height - tiling_.top + weights.tap / kWindow;
-  if (y < 0 || y >= image.height) return Vec{};
-  const int64_t shift = weights.tap % kWindow - tiling_.left, lanes = image.channels - weights.in;
+  const auto source = tiling_.planes.source(line / result.height, weights.in / image.channels);
+  if (!source || y < 0 || y >= image.height) return Vec{};
+  const int64_t channel = weights.in % image.channels;
+  const int64_t shift = weights.tap % kWindow - tiling_.left, lanes = image.channels - channel;
   const float* gradient = operands.a.data + line * result.width * result.channels + weights.out;
-  const float* pixels = operands.b + line / result.height * image.elements() +
-                        y * image.width * image.channels + weights.in;
+  const float* pixels =
+      operands.b + *source * image.elements() + y * image.width * image.channels + channel;
   const int64_t end = std::min(result.width, image.width - shift);
   Vec total = {};
   for (int64_t x = std::max<int64_t>(-shift, 0); x < end; ++x) {

@@ -31,12 +31,12 @@ class DirectWeights {
  public:
   DirectWeights(const ConvolutionSpec& spec, const Tiling& tiling);
 
-  // `doubtful_taps` is [result channel][vector of image channels], with a bit for each tap.
+  // `doubtful_taps` is [result channel][vector of stacked channels], with a bit for each tap.
   void recompute(std::span<const uint16_t> doubtful_taps, const ContractionOperands& operands,
                  ThreadPool& workers) const;
 
  private:
-  // The weights of one result channel and one tap, at a vector of image channels.
+  // The weights of one result channel and one tap, at a vector of stacked channels.
   struct WeightVector {
     int64_t out, tap, in;
   };
@@ -44,7 +44,7 @@ class DirectWeights {
   Vec sum_over_line(const ContractionOperands& operands, WeightVector weights, int64_t line) const;
 
   Partitioner partitioner_;
-  int64_t batch_;
+  int64_t images_;  // Of the result.
   Tiling tiling_;
   std::unique_ptr<Contraction> direct_;
 };

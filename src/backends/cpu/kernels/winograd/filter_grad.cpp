@@ -46,7 +46,7 @@ class FilterGrad final : public Contraction {
   FilterGrad(const ConvolutionSpec& spec, const Tiling& tiling, GradCutting cutting)
       : tiling_(tiling),
         cutting_(std::move(cutting)),
-        vectors_(ceil_div(spec.input.channels, kLanes)),
+        vectors_(ceil_div(tiling.stacked_channels(), kLanes)),
         direct_(spec, tiling) {}
 
   int64_t task_count() const override { return cutting_.block_count() * cutting_.part_count(); }
@@ -88,7 +88,7 @@ class FilterGrad final : public Contraction {
   }
 
  private:
-  int64_t row_length() const { return kTaps * tiling_.read.channels; }
+  int64_t row_length() const { return kTaps * tiling_.stacked_channels(); }
 
   ChannelSizes multiply(const ContractionOperands& operands, Range all, Range out, Range in,
                         const Points& sums, Scratch& scratch) const {
@@ -116,10 +116,10 @@ class FilterGrad final : public Contraction {
                       float* filter, float* bounds, uint16_t* doubtful_taps) const {
     const int64_t channels = tiling_.read.channels, stride = points.point_stride;
     for (int64_t row = 0; row < out.size(); ++row) {
-      float* to = filter + (out.first + row) * row_length() + in.first;
       const auto norm = static_cast<float>(std::sqrt(sizes.gradient_squares[row]));
       for_each_vector(in.size(), [&](int64_t at, int64_t lanes) MS_INLINE {
         const float* from = points.data + row * points.row_stride + at;
+        float* to = filter + tiling_.weight_index(out.first + row, 0, in.first + at);
         DoubtCheck screen;
         // The points are read in the order of memory, which transposes the window.
         const Vec largest_sum = transform<kPatch>(
@@ -128,7 +128,7 @@ class FilterGrad final : public Contraction {
                 MS_INLINE { return load(std::exchange(from, opaque(from + stride))); },
             [&](int x, int y, Vec value) MS_INLINE {
               screen.add(y, x != 1 && y != 1, value);
-              store(to + (y * kWindow + x) * channels + at, value, lanes);
+              store(to + (y * kWindow + x) * channels, value, lanes);
             },
             kWindowGainAtB);
         const Vec bound =
@@ -144,8 +144,8 @@ class FilterGrad final : public Contraction {
   // A bit for each tap at which this vector of channels has a doubtful result.
   uint16_t find_doubtful(const float* filter, int64_t vector, Vec bound) const {
     const int64_t channels = tiling_.read.channels, first = vector % vectors_ * kLanes;
-    const int64_t lanes = std::min<int64_t>(channels - first, kLanes);
-    const float* weights = filter + vector / vectors_ * row_length() + first;
+    const int64_t lanes = std::min<int64_t>(tiling_.stacked_channels() - first, kLanes);
+    const float* weights = filter + tiling_.weight_index(vector / vectors_, 0, first);
     uint16_t taps = 0;
     for (int tap = 0; tap < kTaps; ++tap) {
       if (doubtful_lanes(load(weights + tap * channels, lanes), bound, lanes) != 0)
@@ -156,14 +156,15 @@ class FilterGrad final : public Contraction {
 
   Tiling tiling_;
   GradCutting cutting_;
-  int64_t vectors_;  // Of the image's channels.
+  int64_t vectors_;  // Of the stacked channels.
   DirectWeights direct_;
 };
 
 }  // namespace
 
 std::unique_ptr<Contraction> make_filter_grad(const ConvolutionSpec& spec, Work budget) {
-  const Tiling tiling{spec.input, spec.result, spec.rows.padding, spec.columns.padding};
+  const Tiling tiling{
+      spec.input, spec.result, spec.rows.padding, spec.columns.padding, {spec.planes, true}};
   GradCutting cutting = cut_filter_grad(spec, tiling);
   if (cutting.time.amount > budget.amount) return nullptr;
   return std::make_unique<FilterGrad>(spec, tiling, std::move(cutting));

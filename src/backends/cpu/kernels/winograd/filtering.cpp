@@ -13,7 +13,7 @@ Tiling tiling_of(const OrientedConvolution& conv) {
   const auto reach = [&](const Window& window) {
     return conv.is_forward ? window.padding : kWindow - 1 - window.padding;
   };
-  return {conv.read, conv.written, reach(conv.rows), reach(conv.columns)};
+  return {conv.read, conv.written, reach(conv.rows), reach(conv.columns), conv.stack};
 }
 
 // At each point, panels of the GEMM's B for these read and written channels.
@@ -39,9 +39,9 @@ struct FilterPoints {
   }
 };
 
-class ConvolutionParams final : public Contraction {
+class Filtering final : public Contraction {
  public:
-  ConvolutionParams(const OrientedConvolution& conv, const Tiling& tiling, Cutting cutting)
+  Filtering(const OrientedConvolution& conv, const Tiling& tiling, Cutting cutting)
       : conv_(conv),
         tiling_(tiling),
         cutting_(std::move(cutting)),
@@ -61,9 +61,9 @@ class ConvolutionParams final : public Contraction {
     std::optional<FilterPoints> shared;
     if (cutting_.shares_filter) {
       const int64_t out = conv_.written.channels;
-      shared.emplace(Range{0, conv_.read.channels}, Range{0, out}, workers.scratch());
-      for_each_panel_slice(workers, ceil_div(out, panel_), conv_.read.channels, kPoints * panel_,
-                           [&](int64_t panel, int64_t first, int64_t last) {
+      shared.emplace(Range{0, tiling_.stacked_channels()}, Range{0, out}, workers.scratch());
+      for_each_panel_slice(workers, ceil_div(out, panel_), tiling_.stacked_channels(),
+                           kPoints * panel_, [&](int64_t panel, int64_t first, int64_t last) {
                              transform_panel(operands.b, {first, last}, panel * panel_, *shared);
                            });
     }
@@ -86,10 +86,12 @@ class ConvolutionParams final : public Contraction {
       const int64_t count = std::min(kSliceRows, read.last - first);
       float* squares = to.squares_at(first, column);
       std::fill_n(squares, width, 0.0F);
-      for (int tap = 0; tap < kTaps; ++tap) {
-        pack_rows(conv_.weights(filter, 0, tap).from(first, column), count, columns, taps[tap],
-                  width);
-      }
+      tiling_.for_each_plane({first, first + count}, [&](int64_t plane, Range own, int64_t offset) {
+        for (int tap = 0; tap < kTaps; ++tap) {
+          pack_rows(conv_.weights(filter, 0, plane * kTaps + tap).from(own.first, column),
+                    own.size(), columns, taps[tap] + offset * width, width);
+        }
+      });
       for (int64_t at = 0, lane = 0; at < count * width; at += kLanes, row += kLanes) {
         float* point = row;
         Vec own_squares = {};
@@ -138,7 +140,7 @@ class ConvolutionParams final : public Contraction {
 
   OperandSizes multiply(const float* image, const float* filter, const FilterPoints* shared,
                         Range tiles, Range written, const Points& sums, Scratch& scratch) const {
-    const int64_t in = conv_.read.channels, count = tiles.size();
+    const int64_t in = tiling_.stacked_channels(), count = tiles.size();
     const int64_t chunk = cutting_.channels_at_once;
     const int64_t width = round_up(written.size(), kLanes);
     auto *maxima = scratch.take<float>(count), *norms = scratch.take<float>(width);
@@ -205,7 +207,7 @@ std::unique_ptr<Contraction> make_filtering(const ConvolutionSpec& spec, Work bu
       cutting.row_blocks() * cutting.channel_blocks() <
       spec.partitioner.busy_threads(cutting.time * spec.partitioner.threads);
   if (leaves_threads_idle || cutting.time.amount > budget.amount) return nullptr;
-  return std::make_unique<ConvolutionParams>(conv, tiling, std::move(cutting));
+  return std::make_unique<Filtering>(conv, tiling, std::move(cutting));
 }
 
 }  // namespace markstep::kernels::winograd

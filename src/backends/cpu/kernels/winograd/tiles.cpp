@@ -11,16 +11,19 @@ constexpr int kIntoL2 = 2;
 
 // Calls `body(pixels, index)` for each tile. `pixels[y][x]` is the first of the channels in the
 // square that starts `top` and `left` before the tile, or `outside` where that leaves the image.
-template <int kSide, class T, class Body>
-MS_INLINE inline void for_each_square(const Tiling& tiling, Range tiles, T* image, ImageSize size,
-                                      int64_t top, int64_t left, T* outside, Body body) {
+// `image_of(number)` gives the image for the tiles of each tiled one, or null if it is padding.
+template <int kSide, class T, class Images, class Body>
+MS_INLINE inline void for_each_square(const Tiling& tiling, Range tiles, Images image_of,
+                                      ImageSize size, int64_t top, int64_t left, T* outside,
+                                      Body body) {
   const int64_t across = tiling.across(), down = tiling.down();
   int64_t column = tiles.first % across, row = tiles.first / across % down;
-  image += tiles.first / (across * down) * size.elements();
+  int64_t number = tiles.first / (across * down);
+  T* image = image_of(number);
   for (int64_t index = 0; index < tiles.size(); ++index) {
     T* pixels[kSide][kSide];
     for (int y = 0; y < kSide; ++y) {
-      const int64_t line = row * kTile - top + y;
+      const int64_t line = image == nullptr ? -1 : row * kTile - top + y;
       for (int x = 0; x < kSide; ++x) {
         const int64_t place = column * kTile - left + x;
         const bool is_inside = static_cast<uint64_t>(line) < static_cast<uint64_t>(size.height) &&
@@ -33,36 +36,41 @@ MS_INLINE inline void for_each_square(const Tiling& tiling, Range tiles, T* imag
     column = 0;
     if (++row < down) continue;
     row = 0;
-    image += size.elements();
+    image = image_of(++number);
   }
 }
 
-template <int kSide, class Along>
-MS_INLINE inline void to_points(Along along, const Tiling& tiling, const float* image,
-                                ImageSize size, int64_t top, int64_t left, Range tiles,
-                                Range channels, const Points& points) {
+template <class T>
+auto tiled_images(const Tiling& tiling, T* first) {
+  return [first, step = tiling.tiled.elements()](int64_t number) { return first + number * step; };
+}
+
+// Fills the columns of `points` from `column` on.
+template <int kSide, class Along, class Images>
+MS_INLINE inline void to_points(Along along, const Tiling& tiling, Images image_of, ImageSize size,
+                                int64_t top, int64_t left, Range tiles, int64_t channels,
+                                const Points& points, int64_t column) {
   static constexpr std::array<float, kMostChannels> kZeros = {};
   const int64_t stride = points.point_stride, next_tile = kTile * size.channels;
-  for_each_square<kSide>(
-      tiling, tiles, image + channels.first, size, top, left, kZeros.data(),
-      [&](const auto& pixels, int64_t index) MS_INLINE {
-        for_each_vector(channels.size(), [&](int64_t at, int64_t lanes) MS_INLINE {
-          float* to = points.data + index * points.row_stride + at;
-          const Vec largest = transform<kSide>(
-              along,
-              [&](int y, int x) MS_INLINE {
-                if (x >= kSide - kTile)
-                  __builtin_prefetch(pixels[y][x] + at + next_tile, 0, kIntoL2);
-                return load(pixels[y][x] + at, lanes);
-              },
-              [&](int /*y*/, int /*x*/, Vec value) MS_INLINE {
-                store(to, value);
-                __builtin_prefetch(to + kLineFloats, 1);
-                to = opaque(to + stride);
-              });
-          store(to, largest);
-        });
-      });
+  for_each_square<kSide>(tiling, tiles, image_of, size, top, left, kZeros.data(),
+                         [&](const auto& pixels, int64_t index) MS_INLINE {
+                           for_each_vector(channels, [&](int64_t at, int64_t lanes) MS_INLINE {
+                             float* to = points.data + index * points.row_stride + column + at;
+                             const Vec largest = transform<kSide>(
+                                 along,
+                                 [&](int y, int x) MS_INLINE {
+                                   if (x >= kSide - kTile)
+                                     __builtin_prefetch(pixels[y][x] + at + next_tile, 0, kIntoL2);
+                                   return load(pixels[y][x] + at, lanes);
+                                 },
+                                 [&](int /*y*/, int /*x*/, Vec value) MS_INLINE {
+                                   store(to, value);
+                                   __builtin_prefetch(to + kLineFloats, 1);
+                                   to = opaque(to + stride);
+                                 });
+                             store(to, largest);
+                           });
+                         });
 }
 
 }  // namespace
@@ -77,13 +85,20 @@ Range Tiling::read_pixels(Range rows) const {
 
 void patches_to_points(const Tiling& tiling, const float* image, Range tiles, Range channels,
                        const Points& points) {
-  to_points<kPatch>(kPatchToPoints, tiling, image, tiling.read, tiling.top, tiling.left, tiles,
-                    channels, points);
+  tiling.for_each_plane(channels, [&](int64_t tap, Range own, int64_t column) {
+    const auto image_of = [&](int64_t number) {
+      const auto source = tiling.planes.source(number, tap);
+      return source ? image + *source * tiling.read.elements() + own.first : nullptr;
+    };
+    to_points<kPatch>(kPatchToPoints, tiling, image_of, tiling.read, tiling.top, tiling.left, tiles,
+                      own.size(), points, column);
+  });
 }
 
 void tiles_to_points(const Tiling& tiling, const float* image, Range tiles, Range channels,
                      const Points& points) {
-  to_points<kTile>(kTileToPoints, tiling, image, tiling.tiled, 0, 0, tiles, channels, points);
+  to_points<kTile>(kTileToPoints, tiling, tiled_images(tiling, image + channels.first),
+                   tiling.tiled, 0, 0, tiles, channels.size(), points, 0);
 }
 
 Doubtful* points_to_tiles(const Tiling& tiling, const Points& points, Range tiles, Range channels,
@@ -91,7 +106,7 @@ Doubtful* points_to_tiles(const Tiling& tiling, const Points& points, Range tile
   float discarded[kMostChannels];
   const int64_t stride = points.point_stride;
   for_each_square<kTile>(
-      tiling, tiles, image + channels.first, tiling.tiled, 0, 0, discarded,
+      tiling, tiles, tiled_images(tiling, image + channels.first), tiling.tiled, 0, 0, discarded,
       [&](const auto& pixels, int64_t index) MS_INLINE {
         for_each_vector(channels.size(), [&](int64_t at, int64_t lanes) MS_INLINE {
           const float* from = points.data + index * points.row_stride + at;

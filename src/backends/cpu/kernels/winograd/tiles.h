@@ -1,7 +1,7 @@
 // Moves tiles between channels-last images and the points where products are elementwise.
 #pragma once
 
-#include "backends/cpu/kernels/api/contraction.h"
+#include "backends/cpu/kernels/conv/oriented_convolution.h"
 #include "backends/cpu/kernels/winograd/transforms.h"
 
 namespace markstep::kernels::winograd {
@@ -32,19 +32,38 @@ struct Points {
 struct Tiling {
   ImageSize read, tiled;
   int64_t top, left;
+  OrientedPlanes planes;
+
+  int64_t stacked_channels() const { return planes.window.size * read.channels; }
+  // Calls `body(tap, own, offset)` for each plane that has some of these stacked channels. `own`
+  // is its range of channels, which starts at `offset` within `stacked`.
+  template <class Body>
+  void for_each_plane(Range stacked, Body body) const {
+    for (int64_t first = stacked.first, count = 0; first < stacked.last; first += count) {
+      const int64_t channel = first % read.channels;
+      count = std::min(read.channels - channel, stacked.last - first);
+      body(first / read.channels, Range{channel, channel + count}, first - stacked.first);
+    }
+  }
+  // Where a channels-last filter has the weight of a stacked channel, at a tap within its plane.
+  int64_t weight_index(int64_t out, int64_t tap, int64_t stacked) const {
+    const int64_t plane = out * planes.window.size + stacked / read.channels;
+    return (plane * kTaps + tap) * read.channels + stacked % read.channels;
+  }
 
   int64_t across() const { return ceil_div(tiled.width, kTile); }
   int64_t down() const { return ceil_div(tiled.height, kTile); }
   // The first line of a row of tiles, counted through the batch.
   int64_t line_of(int64_t row) const { return row / down() * tiled.height + row % down() * kTile; }
-  // The pixels under the patches of these rows of tiles.
+  // The pixels under the patches of these rows of tiles, for an image's prologue.
   Range read_pixels(Range rows) const;
 };
 
 // The most channels that one call below takes.
 inline constexpr int64_t kMostChannels = 256;
 
-// Each has a row of `points` for a tile, and a column for a channel.
+// Each has a row of `points` for a tile, and a column for a channel. The patches' channels
+// are stacked.
 void patches_to_points(const Tiling& tiling, const float* image, Range tiles, Range channels,
                        const Points& points);
 void tiles_to_points(const Tiling& tiling, const float* image, Range tiles, Range channels,

@@ -3,6 +3,9 @@
 // Each task transforms some tiles, multiplies them at each of the 36 points by a small GEMM over
 // the channels, and transforms back, all in the cache. A result that is near zero or not finite is
 // computed again directly, so zeros, signs, infinities and NaNs fall where eager's do.
+//
+// A volume is tiled plane by plane. The planes under the window count as further channels of one
+// image, which are called stacked channels.
 #pragma once
 
 #include <memory>

@@ -1,0 +1,148 @@
+// Gives the device's sparse tensors a kernel wherever the CPU's have one.
+#include <torch/library.h>
+
+#include "frontend/mixing/mixing.h"
+#include "frontend/registration.h"
+#include "frontend/sparse/sparse.h"
+#include "frontend/storage/storage.h"
+#include "runtime/aten_call.h"
+
+namespace markstep::frontend {
+namespace sparse {
+namespace {
+
+using Key = c10::DispatchKey;
+
+// The CPU's kernels for these touch no data themselves, and only call other ops on the parts. All
+// overloads of each are meant.
+constexpr std::string_view kPortable[] = {
+    "_nnz",        "sparse_dim", "dense_dim",    "_indices",     "_values",
+    "indices",     "values",     "crow_indices", "col_indices",  "ccol_indices",
+    "row_indices", "_dimI",      "_dimV",        "is_coalesced", "_coalesced_",
+    "zero_",       "neg",        "neg_",         "is_pinned",    "select"};
+constexpr std::string_view kPortableForCoo[] = {"_sparse_coo_tensor_with_dims",
+                                                "_sparse_coo_tensor_with_dims_and_tensors",
+                                                "empty",
+                                                "empty_like",
+                                                "zeros",
+                                                "clone",
+                                                "copy_",
+                                                "copy_sparse_to_sparse_",
+                                                "sparse_resize_",
+                                                "sparse_resize_and_clear_",
+                                                "resize_as_sparse_",
+                                                "permute",
+                                                "unsqueeze",
+                                                "view_as_real",
+                                                "view_as_complex",
+                                                "_to_dense",
+                                                "add",
+                                                "add_",
+                                                "sub",
+                                                "sub_",
+                                                "mul",
+                                                "mul_",
+                                                "div",
+                                                "div_"};
+// These are the overloads of those that do touch data.
+constexpr std::string_view kNotPortable[] = {"add.out", "mul.out"};
+constexpr std::string_view kBetweenDevices[] = {"_to_copy", "copy_", "copy_sparse_to_sparse_"};
+
+bool is_among(std::span<const std::string_view> names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+void require_one_device(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  std::optional<c10::Device> first;
+  for (const c10::IValue& value : arguments) {
+    for_each_tensor(value, [&](const at::Tensor& tensor) {
+      if (!tensor.defined() || (tensor.is_cpu() && tensor.dim() == 0 && !is_sparse(tensor))) return;
+      if (!first) first = tensor.device();
+      MS_REQUIRE(tensor.device() == *first,
+                 "{}: Expected all tensors to be on the same device, but found at least two "
+                 "devices, {} and {}!",
+                 op.schema().name(), first->str(), tensor.device().str());
+    });
+  }
+}
+
+// A sparse tensor on the host and a dense one on the device add up to the same dispatch key.
+// Returns whether the call has run.
+bool run_if_mixed(const c10::OperatorHandle& op, Stack& stack) {
+  if (try_mixed_call(op, stack)) return true;
+  require_one_device(op, torch::jit::last(stack, op.schema().arguments().size()));
+  return false;
+}
+
+void mix_or_run_on_host(const c10::OperatorHandle& op, Stack* stack) {
+  if (!run_if_mixed(op, *stack)) run_on_host(op, stack);
+}
+
+class SparseKernel final : public c10::OperatorKernel {
+ public:
+  SparseKernel(std::string_view overload, Key on_cpu)
+      : on_cpu_(on_cpu),
+        recorder_(recorder_of(overload)),
+        crosses_devices_(is_among(kBetweenDevices, overload)) {
+    const std::string_view name = overload.substr(0, overload.find('.'));
+    is_portable_ =
+        is_among(kPortable, name) || (on_cpu == Key::SparseCPU && is_among(kPortableForCoo, name) &&
+                                      !is_among(kNotPortable, overload));
+  }
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
+    if (!crosses_devices_ && run_if_mixed(op, *stack)) return;
+    if (is_portable_) return op.callBoxedForDispatchKey(on_cpu_, *stack);
+    const size_t arity = op.schema().arguments().size();
+    auto result = recorder_ != nullptr ? recorder_(torch::jit::last(*stack, arity)) : std::nullopt;
+    if (!result) return run_on_host(op, stack);
+    torch::jit::drop(*stack, arity);
+    stack->emplace_back(*std::move(result));
+    publish_shared_storages();
+  }
+
+ private:
+  Key on_cpu_;
+  Recorder recorder_;
+  bool crosses_devices_, is_portable_ = false;
+};
+
+// Every compressed tensor is made by this op, whose own kernel knows a fixed list of devices.
+at::Tensor make_compressed(const at::Tensor& starts, const at::Tensor& indices,
+                           const at::Tensor& values, at::IntArrayRef shape,
+                           std::optional<c10::ScalarType> dtype, std::optional<c10::Layout> layout,
+                           std::optional<c10::Device> device, std::optional<bool> /*pin*/) {
+  MS_REQUIRE(layout && layout != c10::kStrided && layout != c10::kSparse,
+             "a compressed sparse tensor needs a compressed layout");
+  const c10::Device place = device.value_or(values.device());
+  const auto part = [&](const at::Tensor& given) { return given.variable_data().to(place); };
+  return from_parts(
+      {part(starts), part(indices), part(values).to(dtype.value_or(values.scalar_type()))}, *layout,
+      shape);
+}
+
+}  // namespace
+}  // namespace sparse
+
+void register_sparse(torch::Library& device, torch::Library& autograd) {
+  using sparse::Key;
+  using torch::CppFunction;
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const auto& [ours, on_cpu] : {std::pair(Key::SparseXLA, Key::SparseCPU),
+                                     std::pair(Key::SparseCsrXLA, Key::SparseCsrCPU)}) {
+    library("_", ours).fallback(CppFunction::makeFromBoxedFunction<sparse::mix_or_run_on_host>());
+    torch::Library& kernels = library("aten", ours);
+    for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+      const auto op = name.getNamespace() == "aten" ? dispatcher.findSchema(name) : std::nullopt;
+      if (!op || (!op->hasKernelForDispatchKey(on_cpu) && name.name != "aten::_to_copy")) continue;
+      const std::string overload = c10::toString(name).substr(std::size("aten::") - 1);
+      kernels.impl(overload.c_str(), CppFunction::makeFromBoxedFunctor(
+                                         std::make_unique<sparse::SparseKernel>(overload, on_cpu)));
+    }
+  }
+  for (torch::Library* each : {&device, &autograd, &library("aten", Key::SparseCsrXLA)})
+    each->impl("_sparse_compressed_tensor_unsafe", sparse::make_compressed);
+  own_library().def("_pad_when_coalescing", sparse::pad_when_coalescing);
+}
+
+}  // namespace markstep::frontend
