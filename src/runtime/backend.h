@@ -54,7 +54,8 @@ struct Job {
   NodeLocations locations;
   std::shared_ptr<const TorchProfile> torch_profile;
   uint32_t float_mode = 0;
-  bool is_eager = false;  // It only chooses the metrics.
+  bool overlaps_recording = false;  // It is a short piece of a step that is still being recorded.
+  bool is_eager = false;            // It only chooses the metrics.
   // Its outputs belong to no storage, so a failure is only noted in `history.step`, and not raised.
   bool is_speculative = false;
   const std::atomic<bool>* cancelled = nullptr;

@@ -31,6 +31,11 @@ class Decoding {
            !pass_.stays_whole;
   }
 
+  // A long piece is the output layer, for which the script is about to wait.
+  bool has_short_piece() const {
+    return wants_submission() && unsubmitted_bytes_ < 3 * kPieceBytes;
+  }
+
   void note_job(JobNumber job) {
     const bool is_piece = wants_submission();
     unsubmitted_bytes_ = 0;

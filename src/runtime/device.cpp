@@ -11,6 +11,8 @@ namespace markstep {
 namespace {
 
 constexpr JobNumber kMostJobsBehind = 2;
+// `x.clone().cpu()` needs no job if x is ready. Only a short trace is searched for that.
+constexpr NodeId kMostNodesBeforeCopy = 64;
 
 void (*failure_listener)() = nullptr;
 
@@ -69,6 +71,8 @@ void Device::compile(Job& job, const Graph& graph) {
   try {
     options = backend_->options();
     options.reuse = job.reuse;
+    // Of two cores, the recording thread needs one. With more, sharing a core costs little.
+    if (job.overlaps_recording && options.threads == 2) options.threads = 1;
     job.compiled = cache_.get(graph, *backend_, options, job.is_eager, job.locations);
   } catch (...) {
     job.compiled = std::make_shared<CompiledGraph>(CompiledGraph{graph, options});
@@ -261,6 +265,11 @@ BufferPtr Device::fetch(StorageState& contents, bool must_store) {
   BufferPtr ahead;  // Kept from the check on, since another thread may settle the lookahead.
   const auto is_missing = [&] {
     if (!must_store) ahead = lookahead_.value_of(contents);
+    // If an op before the copy may raise, the read must find that out.
+    if (!must_store && !ahead && !contents.buffer &&
+        trace_.graph().node_count() < kMostNodesBeforeCopy && !trace_.has_fallible_nodes()) {
+      ahead = trace_.copied_buffer(contents);
+    }
     return contents.pending != kNoValue && !ahead;
   };
   Lock lock(mutexes_->state);

@@ -1,5 +1,6 @@
 #include "runtime/trace.h"
 
+#include "ir/ops/views.h"
 #include "runtime/donation.h"
 #include "runtime/torch_profile.h"
 #include "support/events.h"
@@ -75,6 +76,15 @@ void Trace::assign(StorageState& contents, BufferPtr buffer) {
   }
 }
 
+BufferPtr Trace::copied_buffer(const StorageState& contents) const {
+  if (contents.pending == kNoValue) return nullptr;
+  ValueId value = contents.pending;
+  while (graph_.op_of(value).as<Reshape>() != nullptr)
+    value = graph_.inputs(graph_.producer(value))[0];
+  const auto* input = graph_.op_of(value).as<Input>();
+  return input != nullptr ? inputs_[input->index] : nullptr;
+}
+
 bool Trace::is_sole_owner(const StorageState& contents) const {
   const Buffer* buffer = contents.buffer.get();
   return buffer != nullptr && buffer->storages == 1 && buffer->trace != number_ &&
@@ -147,6 +157,7 @@ void Trace::complete_job(Job& job, JobNumber number, const Graph& graph) {
                .detail = text("{} nodes", graph.node_count()),
                .start = start});
   }
+  job.overlaps_recording = decoding_.has_short_piece();
   decoding_.note_job(number);
   job.number = number;
   job.float_mode = float_mode_;

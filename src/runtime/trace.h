@@ -33,6 +33,8 @@ class Trace {
   Value scalar(DType dtype, Element element);
   // Gives a storage a ready value, or none.
   void assign(StorageState& contents, BufferPtr buffer);
+  // The buffer of which a pending storage is a plain copy, if any.
+  BufferPtr copied_buffer(const StorageState& contents) const;
   // Whether nothing but this storage and jobs that are already submitted can read its buffer.
   bool is_sole_owner(const StorageState& contents) const;
 

@@ -28,7 +28,7 @@ def install() -> None:
         storage_methods,
         type_names,
     )
-    from markstep._torch.optim import foreach, rollback, sparse_updates, state_placement
+    from markstep._torch.optim import adam, foreach, rollback, sparse_updates, state_placement
 
     if getattr(torch, "xla", None) is device_module:
         return
@@ -50,6 +50,7 @@ def install() -> None:
     data_loader.install()
     step_marks.install()
     foreach.install()
+    adam.install()
     sparse_updates.install()
     state_placement.install()
     rollback.install()

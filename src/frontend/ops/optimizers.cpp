@@ -2,6 +2,10 @@
 // ATen's kernels would first need a copy of everything that they write.
 //
 // They compute in `opmath_dtype`, and round only what they write.
+#include "frontend/ops/optimizers.h"
+
+#include <c10/util/FunctionRef.h>
+
 #include <cmath>
 
 #include "frontend/lowering/lowering.h"
@@ -84,6 +88,47 @@ struct FusedUpdate {
   }
 };
 
+struct AdamOptions {
+  double beta1, beta2, weight_decay, epsilon;
+  bool decouples_decay;
+
+  bool are_valid() const { return beta1 >= 0 && beta1 < 1 && beta2 >= 0 && beta2 < 1; }
+};
+
+// What depends on a weight's count of steps: the rate over the first bias correction, negated, and
+// the root of the second.
+struct AdamCorrections {
+  Value step_size, second_root;
+};
+
+// The states are the two averages, and for AMSGrad the largest second one.
+void record_adam(const FusedUpdate& update, const AdamOptions& options, Value lr,
+                 c10::function_ref<AdamCorrections(size_t index)> corrections_of) {
+  const auto [beta1, beta2, weight_decay, epsilon, decouples_decay] = options;
+  // The average moves as `lerp` would move it, from whichever end is nearer.
+  const bool starts_from_average = static_cast<float>(1 - beta1) < 0.5F;
+  const Value decay = update.scalar(weight_decay),
+              lerp_weight = update.scalar(starts_from_average ? 1 - beta1 : -beta1),
+              kept = update.scalar(beta2), added = update.scalar(1 - beta2),
+              eps = update.scalar(epsilon), shrinkage = mul_add(-lr, decay, 1);
+  for (size_t index = 0; index < update.weights.size(); ++index) {
+    const auto state = [&](size_t list) -> const Tensor& { return (*update.states[list])[index]; };
+    Value weight = update.read(update.weights[index]), gradient = update.take_gradient(index);
+    if (weight_decay != 0 && decouples_decay) weight = weight * shrinkage;
+    if (weight_decay != 0 && !decouples_decay) gradient = mul_add(weight, decay, gradient);
+    const Value before = update.read(state(0));
+    const Value exp_avg = update.write(
+        state(0), mul_add(lerp_weight, gradient - before, starts_from_average ? before : gradient));
+    const Value fading = update.read(state(1)) * kept;
+    Value exp_avg_sq = update.write(state(1), mul_add(added * gradient, gradient, fading));
+    if (update.states.size() == 3)
+      exp_avg_sq = update.write(state(2), maximum(update.read(state(2)), exp_avg_sq));
+    const auto [step_size, second_root] = corrections_of(index);
+    const Value denominator = sqrt(exp_avg_sq) / second_root + eps;
+    update.write(update.weights[index], weight + step_size * exp_avg / denominator);
+  }
+}
+
 template <bool kDecouplesDecay>
 Outcome fused_adam(Call& call, const Tensors& weights, const Tensors& gradients,
                    const Tensors& exp_avgs, const Tensors& exp_avg_sqs,
@@ -93,38 +138,16 @@ Outcome fused_adam(Call& call, const Tensors& weights, const Tensors& gradients,
   FusedUpdate update{call,      weights, gradients, {&exp_avgs, &exp_avg_sqs}, &steps, rate,
                      maximizes, scale,   found_inf};
   if (amsgrad) update.states.push_back(&max_exp_avg_sqs);
-  const auto is_share = [](double beta) { return beta >= 0 && beta < 1; };
-  if (!update.is_plain() || amsgrad == max_exp_avg_sqs.empty() || !is_share(beta1) ||
-      !is_share(beta2))
+  const AdamOptions options{beta1, beta2, weight_decay, epsilon, kDecouplesDecay};
+  if (!update.is_plain() || amsgrad == max_exp_avg_sqs.empty() || !options.are_valid())
     return kDecline;
-  // The average moves as `lerp` would move it, from whichever end is nearer.
-  const bool starts_from_average = static_cast<float>(1 - beta1) < 0.5F;
-  const Value lr = update.learning_rate(), decay = update.scalar(weight_decay),
-              lerp_weight = update.scalar(starts_from_average ? 1 - beta1 : -beta1),
-              kept = update.scalar(beta2), added = update.scalar(1 - beta2),
-              eps = update.scalar(epsilon), log_beta1 = update.scalar(std::log(beta1)),
+  const Value lr = update.learning_rate(), log_beta1 = update.scalar(std::log(beta1)),
               log_beta2 = update.scalar(std::log(beta2));
-  for (size_t index = 0; index < weights.size(); ++index) {
-    Value weight = update.read(weights[index]), gradient = update.take_gradient(index);
-    if (weight_decay != 0 && kDecouplesDecay) weight = weight * mul_add(-lr, decay, 1);
-    if (weight_decay != 0 && !kDecouplesDecay) gradient = mul_add(weight, decay, gradient);
-    const Value before = update.read(exp_avgs[index]);
-    const Value exp_avg = update.write(
-        exp_avgs[index],
-        mul_add(lerp_weight, gradient - before, starts_from_average ? before : gradient));
-    Value exp_avg_sq =
-        update.write(exp_avg_sqs[index],
-                     mul_add(added * gradient, gradient, update.read(exp_avg_sqs[index]) * kept));
-    if (amsgrad)
-      exp_avg_sq = update.write(max_exp_avg_sqs[index],
-                                maximum(update.read(max_exp_avg_sqs[index]), exp_avg_sq));
+  record_adam(update, options, lr, [&](size_t index) -> AdamCorrections {
     // As 1 - beta^step, a bias correction would lose half of its digits in float32.
     const Value step = update.only_element(steps[index]);
-    const Value step_size = lr / expm1(step * log_beta1),
-                correction2_root = sqrt(-expm1(step * log_beta2));
-    update.write(weights[index],
-                 weight + step_size * exp_avg / (sqrt(exp_avg_sq) / correction2_root + eps));
-  }
+    return {lr / expm1(step * log_beta1), sqrt(-expm1(step * log_beta2))};
+  });
   return give();
 }
 
@@ -175,6 +198,25 @@ Outcome fused_adagrad(Call& call, const Tensors& weights, const Tensors& gradien
 }
 
 }  // namespace
+
+Outcome lower_adam_step(Call& call, const Tensors& weights, const Tensors& gradients,
+                        const Tensors& exp_avgs, const Tensors& exp_avg_sqs,
+                        const std::vector<double>& steps, double rate, double beta1, double beta2,
+                        double weight_decay, double epsilon, bool decouples_decay) {
+  const TensorOrNumber lr{{}, {DType::kF32, rate}};
+  const MaybeFloats none;
+  const FusedUpdate update{call,  weights, gradients, {&exp_avgs, &exp_avg_sqs}, nullptr, lr,
+                           false, none,    none};
+  const AdamOptions options{beta1, beta2, weight_decay, epsilon, decouples_decay};
+  // The optimizer's own form rounds 16-bit floats after every op.
+  if (!update.is_plain() || !options.are_valid() || update.dtype() != weights[0].dtype())
+    return kDecline;
+  record_adam(update, options, update.learning_rate(), [&](size_t index) -> AdamCorrections {
+    return {update.scalar(-rate / (1 - std::pow(beta1, steps[index]))),
+            update.scalar(std::sqrt(1 - std::pow(beta2, steps[index])))};
+  });
+  return give();
+}
 
 const Family kOptimizersFamily([](Lowerings& ops) {
   for (const std::string overload : {"", ".tensor_lr"}) {

@@ -111,8 +111,8 @@ Outcome lower_log_normal_(Call& call, const Tensor& self, double mean, double de
 Outcome lower_exponential_(Call& call, const Tensor& self, double rate, Randomness randomness) {
   if (!is_floating(self.dtype()) || !(rate > 0)) return kDecline;
   return fill_with(self, [&](DType dtype) {
-    // `multinomial` divides by these and `gumbel_softmax` takes their logarithm, so the small ones
-    // must be precise, and none may round to zero.
+    // Scripts divide by these and `gumbel_softmax` takes their logarithm, so the small ones must be
+    // precise, and none may round to zero.
     Value standard = -log1p(-random_open_uniform(call.key(randomness), dtype, self.shape()));
     if (self.dtype() == DType::kF16) standard = at_least(standard, 0x1p-24);
     return standard / call.scalar(rate, dtype);
@@ -158,6 +158,32 @@ Outcome lower_bernoulli(Call& call, const Tensor& self, Randomness randomness) {
   return lower_bernoulli_by_tensor(call, self, self, randomness);
 }
 
+// One draw for each row. Each class waits for an exponential time at its rate, and the first wins.
+Outcome lower_multinomial(Call& call, const Tensor& weights, int64_t count, Unused /*replaces*/,
+                          Randomness randomness) {
+  constexpr int64_t kMostClasses = 1 << 24;  // Eager refuses more.
+  if (count != 1 || !is_floating(weights.dtype()) || weights.rank() < 1 || weights.rank() > 2 ||
+      weights.shape().back() > kMostClasses) {
+    return kDecline;
+  }
+  const int64_t axis = weights.rank() - 1;
+  const Value rates = cast(weights.value(), opmath_dtype(weights.dtype()));
+  const Value is_not_negative = rates >= 0;
+  const Value is_bad =
+      logical_not(both(is_not_negative, rates < std::numeric_limits<double>::infinity()));
+  const Value bad_rates = sum(cast(is_bad, DType::kF32), {axis});
+  const Value first_check =
+      check_none(bad_rates > 0, "probability tensor contains either `inf`, `nan` or element < 0");
+  const Value second_check = check_none(
+      equal(sum(rates, {axis}), 0), "invalid multinomial distribution (sum of probabilities <= 0)");
+  const Value waits =
+      -log1p(-random_open_uniform(call.key(randomness), rates.dtype(), rates.shape()));
+  // A tiny rate over its wait may round to zero, and must still beat a rate of zero.
+  const Value speeds = where(rates > 0, rates / waits, -1);
+  return give(
+      contiguous(emit(ArgReduce{true, axis}, {speeds}).next() + first_check + second_check));
+}
+
 }  // namespace
 
 const Family kRandomFamily([](Lowerings& ops) {
@@ -171,6 +197,7 @@ const Family kRandomFamily([](Lowerings& ops) {
   ops.add("bernoulli_.float", lower_bernoulli_);
   ops.add("bernoulli_.Tensor", lower_bernoulli_by_tensor);
   ops.add("bernoulli", lower_bernoulli);
+  ops.add("multinomial", lower_multinomial);
 });
 
 }  // namespace markstep::frontend

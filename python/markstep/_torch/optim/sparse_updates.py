@@ -15,7 +15,7 @@ from markstep._torch.patching import wrap
 
 
 def install() -> None:
-    wrap(importlib.import_module("torch.optim.adagrad"), "_single_tensor_adagrad", _update)
+    wrap(importlib.import_module("torch.optim.adagrad"), "adagrad", _update)
     wrap(importlib.import_module("torch.optim._functional"), "sparse_adam", _update)
 
 
@@ -24,7 +24,8 @@ def _update(
 ) -> None:
     # Both autograd and PyTorch's check of invariants would see the padding.
     if (
-        not any(each.is_xla and each.is_sparse for each in grads)
+        torch.compiler.is_compiling()
+        or not any(each.is_xla and each.is_sparse for each in grads)
         or torch.is_grad_enabled()
         or torch.sparse.check_sparse_tensor_invariants.is_enabled()  # type: ignore[no-untyped-call, unused-ignore]
     ):
