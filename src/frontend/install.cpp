@@ -42,6 +42,7 @@ void install() {
     register_lowerings(device);
     register_foreach(device);
     register_cuda_dtypes(device, autograd);
+    register_item(device);
     register_sparse(device, autograd);
     register_fallbacks(device);
     library("_", c10::DispatchKey::AutocastXLA).fallback(torch::CppFunction::makeFallthrough());

@@ -36,6 +36,7 @@ void register_cuda_dtypes(torch::Library& device, torch::Library& autograd);
 // Ops that would otherwise run a different kernel than they do on the CPU. It skips those that have
 // a kernel for the device already, so it comes after the functions above.
 void register_fallbacks(torch::Library& device);
+void register_item(torch::Library& device);
 void register_autocast(torch::Library& autocast);
 // What the Python layer asks about tensors.
 void register_queries();

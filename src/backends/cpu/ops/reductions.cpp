@@ -1,9 +1,10 @@
-// The reductions that no fused loop runs. They call ATen, which reads an input of any strides.
+// The reductions that no fused loop runs. Most call ATen, which reads an input of any strides.
 #include "ir/ops/reductions.h"
 
 #include <cmath>
 
 #include "backends/cpu/emit/aten_kernel.h"
+#include "backends/cpu/emit/small_extremes.h"
 #include "ir/composites/statistics.h"
 
 namespace markstep::cpu {
@@ -69,6 +70,7 @@ struct Reducing {
                          {input_tensor(0), op.axes[0], true, dtype, result_tensor()});
     }
     const bool is_max = op.kind == Reduce::Kind::kMax;
+    if (Kernel small = small_extremes_kernel(site, op.axes, is_max, false)) return small;
     const std::string_view name = dtype == DType::kBool ? (is_max ? "any.dims_out" : "all.dims_out")
                                                         : (is_max ? "amax.out" : "amin.out");
     const ReductionArguments all{site, op.axes};
@@ -76,6 +78,7 @@ struct Reducing {
   }
 
   static Kernel kernel(const ArgReduce& op, const Site& site) {
+    if (Kernel small = small_extremes_kernel(site, {op.axis}, op.is_max, true)) return small;
     const AtenTensor x = input_tensor(0), extreme = result_tensor(0), index = result_tensor(1);
     // `max` shares out whole rows among threads, whereas `argmax` can split a single row.
     if (site.result().numel() == 1 && site.result().dtype != DType::kBool) {
