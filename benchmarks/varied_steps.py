@@ -155,14 +155,22 @@ def detection(trains, engine):
     model = fasterrcnn_resnet50_fpn(weights_backbone=None, **sizes).to(engine.device)
 
     def sample():
-        height, width, count = random.randint(300, 400), random.randint(300, 500), random.randint(1, 6)
+        height, width, count = (
+            random.randint(300, 400),
+            random.randint(300, 500),
+            random.randint(1, 6),
+        )
         corners = torch.rand(count, 2) * 180
         boxes = torch.cat([corners, corners + 20 + torch.rand(count, 2) * 100], 1)
         return torch.rand(3, height, width), boxes, torch.randint(1, 21, (count,))
 
     def outputs(*samples):
-        images, boxes, labels = ([x.to(engine.device) for x in xs] for xs in zip(*samples, strict=True))
-        return model(images, [{"boxes": x, "labels": y} for x, y in zip(boxes, labels, strict=True)])
+        images, boxes, labels = (
+            [x.to(engine.device) for x in xs] for xs in zip(*samples, strict=True)
+        )
+        return model(
+            images, [{"boxes": x, "labels": y} for x, y in zip(boxes, labels, strict=True)]
+        )
 
     def train_loss(*samples):
         return sum(outputs(*samples).values())
@@ -196,7 +204,11 @@ ROWS = {
     "mlp-openxla": (mlp, "openxla", "inductor"),
     "distilbert": (distilbert, "markstep", "eager"),
     "generation": (functools.partial(generation, "distilbert/distilgpt2"), "markstep", "eager"),
-    "generation-smollm": (functools.partial(generation, "HuggingFaceTB/SmolLM2-135M-Instruct"), "markstep", "eager"),
+    "generation-smollm": (
+        functools.partial(generation, "HuggingFaceTB/SmolLM2-135M-Instruct"),
+        "markstep",
+        "eager",
+    ),
     "detection": (functools.partial(detection, True), "markstep", "eager"),
     "detection-evaluation": (functools.partial(detection, False), "markstep", "eager"),
     "ppo": (ppo, "markstep", "eager"),
@@ -222,7 +234,9 @@ def seconds_in_new_process(row, engine):
     command = [sys.executable, __file__, row, "--engine", engine]
     # Otherwise transformers imports `torch_xla` for the peers too.
     variables = {"USE_TORCH_XLA": "0"} if engine in ("eager", "inductor") else {}
-    done = subprocess.run(command, capture_output=True, text=True, check=False, env=os.environ | variables)
+    done = subprocess.run(
+        command, capture_output=True, text=True, check=False, env=os.environ | variables
+    )
     if done.returncode:
         sys.exit(done.stderr)
     return float(done.stdout.split()[-1])

@@ -54,6 +54,7 @@ struct Buffer {
   // If `memory` is a part of its program's arena, this is the whole arena.
   Memory arena;
   int64_t arena_bytes = 0;
+  int64_t capacity = 0;  // The bytes of `memory`, if it was given room to grow.
   // It is the first value of its storage, and eager would have raised before making it.
   bool is_from_failed_step = false;
   // A read computed it, so it may be an activation that dies later in the same step.

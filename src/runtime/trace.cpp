@@ -194,8 +194,9 @@ Job Trace::take_job(JobNumber number, Graph& graph) {
   Job job;
   job.history = take_history();
   if (abandoned_.second) job.fail(abandoned_.first, abandoned_.second);
-  // These two look at which storages hold each buffer, so they come before the storages move on.
-  job.reuse.donated_blocks = find_donated_blocks(inputs_);
+  // These look at which storages hold each buffer, so they come before the storages move on.
+  job.reuse.extensions = find_extensions(graph_, inputs_);
+  job.reuse.donated_blocks = find_donated_blocks(inputs_, job.reuse.extensions);
   job.donates_previous.reserve(written_.size());
   for (const StorageState* contents : written_)
     job.donates_previous.push_back(contents->buffer && contents->buffer->storages == 1);

@@ -22,11 +22,20 @@ struct DonatedBlock {
   bool operator==(const DonatedBlock&) const = default;
 };
 
+// An output that is an input with a little more joined on, as a cache of keys is after each token.
+// Nothing needs the input after the program, so the output may continue it in its own memory.
+struct Extension {
+  int32_t output, input;
+
+  bool operator==(const Extension&) const = default;
+};
+
 struct BufferReuse {
   std::vector<DonatedBlock> donated_blocks = {};
   // The last this many outputs are only saved for the rest of the step, as activations are for the
   // backward pass. They may stay in the program's arena, which is later donated as one block.
   int32_t saved_outputs = 0;
+  std::vector<Extension> extensions = {};
 
   bool operator==(const BufferReuse&) const = default;
 };

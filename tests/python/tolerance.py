@@ -50,7 +50,7 @@ class RoundingNoise(TorchDispatchMode):
             return results
         for result in tree_leaves(results):
             is_float = isinstance(result, torch.Tensor) and result.is_floating_point()
-            if is_float and not self.is_exact(result):
+            if is_float and result.layout == torch.strided and not self.is_exact(result):
                 noise = torch.randn(result.shape, generator=self.generator, dtype=torch.float64)
                 # Equal elements round alike, so their errors add up where others' would cancel.
                 shared = result.detach().double().mul(1e6 * self.phase).sin().nan_to_num(0)

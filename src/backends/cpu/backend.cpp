@@ -16,6 +16,7 @@
 #include "backends/cpu/passes/recompute.h"
 #include "backends/cpu/passes/rows/skip_rows.h"
 #include "backends/cpu/passes/spectra/spectra.h"
+#include "backends/cpu/passes/transposes.h"
 #include "backends/cpu/passes/unalias.h"
 #include "backends/cpu/run/kernel_times.h"
 #include "backends/cpu/run/program.h"
@@ -42,6 +43,7 @@ const Pipeline kPipeline = {
     {"legalise", legalise, legalise},
     {"simplify", simplify},
     {"spectra", truncate_spectra},
+    {"transposes", move_transposes},
     {"skip_rows", skip_rows},
     {"linear", extend_matmuls},
     {"accumulate", accumulate_scatters},

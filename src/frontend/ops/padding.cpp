@@ -2,93 +2,58 @@
 // backwards. A constant pad needs no lowering, since PyTorch makes it from a fill and a copy.
 #include "frontend/lowering/lowering.h"
 #include "frontend/ops/movement_arguments.h"
-#include "ir/ops/gather.h"
-#include "ir/ops/indexing.h"
+#include "ir/composites/edge_pad.h"
 
 namespace markstep::frontend {
 namespace {
 
-struct PadAmounts {
-  Dims before, after, padded;
-
-  // Nothing unless the list suits the shape, and leaves some elements.
-  static std::optional<PadAmounts> of(const Dims& shape, const Dims& list) {
-    constexpr int64_t kLargestAmount = int64_t{1} << 40;  // Sums of these cannot overflow.
-    if (list.rank() % 2 != 0 || list.rank() / 2 > shape.rank() ||
-        std::ranges::any_of(list, [](int64_t amount) {
-          return amount > kLargestAmount || amount < -kLargestAmount;
-        })) {
-      return std::nullopt;
-    }
-    PadAmounts amounts{Dims(shape.rank(), 0), Dims(shape.rank(), 0), shape};
-    for (int64_t pair = 0; pair < list.rank() / 2; ++pair) {
-      const int64_t axis = shape.rank() - 1 - pair;
-      amounts.before[axis] = list[2 * pair];
-      amounts.after[axis] = list[2 * pair + 1];
-      amounts.padded[axis] += list[2 * pair] + list[2 * pair + 1];
-      if (amounts.padded[axis] <= 0) return std::nullopt;
-    }
-    return amounts;
-  }
-};
-
-enum class Edge : uint8_t { kReflect, kReplicate };
-
-// A pad that repeats the tensor's own elements is a gather, and its gradient is a scatter.
-struct EdgePad {
-  Dims shape, axes = {};
-  Values sources = {};  // For each padded axis, the input position of each padded position.
-  bool is_channels_last = false;
-
-  static std::optional<EdgePad> of(Call& call, const Tensor& self, const Dims& list, Edge edge,
+// Nothing unless the list suits the tensor, and leaves some elements.
+std::optional<EdgePad> edge_pad_of(const Tensor& self, const Dims& list, Edge edge,
                                    int64_t spatial_axes) {
-    const auto amounts = PadAmounts::of(self.shape(), list);
-    const bool has_batch = self.rank() == spatial_axes + 2;
-    if (!amounts || list.rank() != 2 * spatial_axes ||
-        (!has_batch && self.rank() != spatial_axes + 1) || !is_common_dtype(self.dtype()) ||
-        self.dtype() == DType::kBool) {
-      return std::nullopt;
-    }
-    EdgePad pad{.shape = amounts->padded,
-                .is_channels_last = has_batch && self.suggests_channels_last()};
-    for (int64_t axis = 0; axis < self.rank(); ++axis) {
-      const int64_t before = amounts->before[axis], after = amounts->after[axis];
-      if (before == 0 && after == 0) continue;
-      if (edge == Edge::kReflect && std::max(before, after) >= self.shape()[axis])
-        return std::nullopt;
-      const auto last = static_cast<double>(self.shape()[axis] - 1);
-      const Value position = iota(call.graph(), pad.shape, axis) - static_cast<double>(before);
-      pad.axes.push_back(axis);
-      pad.sources.push_back(edge == Edge::kReflect ? last - abs(last - abs(position))
-                                                   : clamp(position, 0, last));
-    }
-    return pad;
+  constexpr int64_t kLargestAmount = int64_t{1} << 40;  // Sums of these cannot overflow.
+  const int64_t leading_axes = self.rank() - spatial_axes;
+  if (list.rank() != 2 * spatial_axes || (leading_axes != 1 && leading_axes != 2) ||
+      !is_common_dtype(self.dtype()) || self.dtype() == DType::kBool ||
+      std::ranges::max(list) > kLargestAmount || std::ranges::min(list) < -kLargestAmount) {
+    return std::nullopt;
   }
-};
+  EdgePad pad{edge, {}, {}};
+  for (int64_t axis = 0; axis < spatial_axes; ++axis) {
+    const int64_t* amounts = &list[2 * (spatial_axes - 1 - axis)];
+    const int64_t before = amounts[0], after = amounts[1],
+                  length = self.shape()[leading_axes + axis];
+    if (length + before + after <= 0 ||
+        (edge == Edge::kReflect && std::max(before, after) >= length))
+      return std::nullopt;
+    pad.before.push_back(before);
+    pad.after.push_back(after);
+  }
+  return pad;
+}
 
-template <Edge kEdge, int64_t kSpatialAxes>
-Outcome lower_edge_pad(Call& call, const Tensor& self, const Dims& list) {
-  const auto pad = EdgePad::of(call, self, list, kEdge, kSpatialAxes);
-  if (!pad) return kDecline;
-  const Value x = self.value();
-  return give(
-      in_format(pad->axes.empty() ? x : gather(x, pad->axes, pad->sources), pad->is_channels_last));
+template <bool kGrad>
+Outcome edge_padded(const EdgePadOp<kGrad>& op, const Tensor& x, const Tensor& self) {
+  const Dims none(op.before.rank(), 0);
+  const Value result = op.before == none && op.after == none ? x.value() : emit(op, {x.value()});
+  const bool has_batch = self.rank() == none.rank() + 2;
+  return give(in_format(result, has_batch && self.suggests_channels_last()));
 }
 
 template <Edge kEdge, int64_t kSpatialAxes>
-Outcome lower_edge_pad_backward(Call& call, const Tensor& gradient, const Tensor& self,
+Outcome lower_edge_pad(Call& /*call*/, const Tensor& self, const Dims& list) {
+  const auto pad = edge_pad_of(self, list, kEdge, kSpatialAxes);
+  return pad ? edge_padded(*pad, self, self) : kDecline;
+}
+
+template <Edge kEdge, int64_t kSpatialAxes>
+Outcome lower_edge_pad_backward(Call& /*call*/, const Tensor& gradient, const Tensor& self,
                                 const Dims& list) {
-  const auto pad = EdgePad::of(call, self, list, kEdge, kSpatialAxes);
-  if (!pad || gradient.shape() != pad->shape || gradient.dtype() != self.dtype() ||
-      is_integer(self.dtype())) {
+  const auto pad = edge_pad_of(self, list, kEdge, kSpatialAxes);
+  if (!pad || gradient.shape() != pad->result_shape(self.shape()) ||
+      gradient.dtype() != self.dtype() || is_integer(self.dtype())) {
     return kDecline;
   }
-  Value sums = gradient.value();
-  if (!pad->axes.empty()) {
-    sums = scatter({pad->axes, Scatter::kAdd}, broadcast(constant_like(sums, 0), self.shape()),
-                   pad->sources, sums);
-  }
-  return give(in_format(sums, pad->is_channels_last));
+  return edge_padded(EdgePadGrad{kEdge, pad->before, pad->after}, gradient, self);
 }
 
 template <int64_t kSpatialAxes>

@@ -20,15 +20,18 @@ struct Trio {
 template <class Visit>
 void for_each_term(const ConvolutionSpec& spec, Visit visit) {
   const int64_t in = spec.input.channels / spec.groups, out = spec.result.channels / spec.groups;
-  for (int64_t at = 0; at < spec.batch * spec.result.elements(); ++at) {
+  for (int64_t at = 0; at < spec.result_images() * spec.result.elements(); ++at) {
     const int64_t channel = at % spec.result.channels, pixel = at / spec.result.channels;
     for (int64_t tap = 0; tap < spec.taps(); ++tap) {
       const int64_t y = spec.rows.position(pixel / spec.result.width % spec.result.height,
-                                           tap / spec.columns.size);
+tap % spec.plane_taps() / spec.columns.size);
       const int64_t x = spec.columns.position(pixel % spec.result.width, tap % spec.columns.size);
-      if (y < 0 || y >= spec.input.height || x < 0 || x >= spec.input.width) continue;
+      const kernels::Planes& planes = spec.planes;
+      const int64_t image = pixel / spec.result.pixels();
+      const int64_t z = planes.window.position(image % planes.result, tap / spec.plane_taps());
+      if (z < 0 || z >= planes.input || y < 0 || y >= spec.input.height || x < 0 || x >= spec.input.width) continue;
       const int64_t source =
-          (pixel / spec.result.pixels() * spec.input.height + y) * spec.input.width + x;
+          ((image / planes.result * planes.input + z) * spec.input.height + y) * spec.input.width + x;
       for (int64_t c = 0; c < in; ++c) {
         visit(source * spec.input.channels + channel / out * in + c,
               (channel * spec.taps() + tap) * in + c, at);
@@ -71,9 +74,9 @@ class Convolutions : public ProductTest {
   }
 
   Trio<Floats> operands_for(const ConvolutionSpec& spec, float center = 0) {
-    return {random_floats(spec.batch * spec.input.elements(), center),
+    return {random_floats(spec.input_images() * spec.input.elements(), center),
             random_floats(spec.result.channels * spec.filter_strides[0]),
-            random_floats(spec.batch * spec.result.elements())};
+            random_floats(spec.result_images() * spec.result.elements())};
   }
 
   Trio<Floats> run(ConvolutionSpec spec, const Trio<Floats>& given) {
@@ -126,6 +129,13 @@ class Convolutions : public ProductTest {
     return spec;
   }
 
+  static ConvolutionSpec of_volumes(ConvolutionSpec spec, int64_t planes, Window window) {
+    spec.planes = {window, planes, window.stops(planes)};
+    spec.filter_plane_stride = spec.filter_strides[0];
+    spec.filter_strides[0] *= window.size;
+    return spec;
+  }
+
   Window random_window() { return {between(1, 5), between(1, 3), between(0, 3), between(1, 2)}; }
 };
 
@@ -139,6 +149,30 @@ TEST_P(Convolutions, WithRandomWindows) {
     check(spec_of(between(1, 3),
                   {between(rows.span(), 13), between(columns.span(), 19), channels()}, channels(),
                   rows, columns, groups));
+  }
+}
+
+TEST_P(Convolutions, OfVolumesWithRandomWindows) {
+  for (int round = 0; round < 40; ++round) {
+    const Window planes = random_window(), rows = random_window(), columns = random_window();
+    ConvolutionSpec spec = spec_of(between(1, 2), {between(rows.span(), 9), between(columns.span(), 11), between(1, 19)}, between(1, 19), rows, columns);
+    spec.partitioner = any_machine();
+    if (planes != Window{}) check(of_volumes(spec, between(planes.span(), 9), planes));
+  }
+}
+
+TEST_P(Convolutions, WinogradOfVolumes) {
+  for (const Window planes : {kSame, Window{3, 2, 0}, Window{2, 1, 2, 2}}) {
+    const ConvolutionSpec spec = of_volumes(spec_of(2, {between(11, 14), 16, 48}, 32, kSame, kSame), 5, planes);
+    Trio<Floats> given = operands_for(spec);
+    check(by_winograd(spec), given);
+    const Trio<Floats> direct = run(spec, given), fast = run(by_winograd(spec), given);
+    EXPECT_NE(direct.result, fast.result);
+    EXPECT_NE(direct.filter, fast.filter);
+    // These are computed again, as direct sums.
+    given.input[given.input.size() / 2 + 9] = NAN;
+    given.input[spec.input.elements() + 40] = INFINITY;
+    check(by_winograd(spec), given);
   }
 }
 

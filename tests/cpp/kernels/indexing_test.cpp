@@ -112,6 +112,26 @@ TEST_P(Indexing, SparseMatmulSkipsEntriesOutOfRange) {
   }
 }
 
+TEST_P(Indexing, SampledMatmulGivesZeroForRowsOutOfRange) {
+  constexpr int64_t kEntries = 900, kHeight = 17, kHeads = 3;
+  for (const int64_t length : {1, 7, 16, 45}) {
+    const int64_t width = kHeads * length;
+    const std::vector<int64_t> rows = random_indices(kEntries, kHeight), columns = random_indices(kEntries, kHeight);
+    const Floats left = random_floats(kHeight * width), right = random_floats(kHeight * width);
+    Doubles want(kEntries * kHeads);
+    for (int64_t entry = 0; entry < kEntries; ++entry) {
+      const int64_t row = rows[entry], column = columns[entry];
+      if (std::min(row, column) < 0 || std::max(row, column) >= kHeight) continue;
+      for (int64_t at = 0; at < width; ++at)
+        want[entry * kHeads + at / length] += left[row * width + at] * right[column * width + at];
+    }
+    Floats got = unwritten(kEntries * kHeads);
+    kernels.sampled_matmul({kEntries, kHeight, kHeight, width, kHeads},
+                           {left.data(), right.data(), rows.data(), columns.data(), got.data()}, workers);
+    ASSERT_TRUE(is_close(got, want));
+  }
+}
+
 MS_TEST_ON_EVERY_INSTRUCTION_SET(Indexing);
 
 }  // namespace

@@ -95,7 +95,7 @@ TEST_P(Pools, ResamplingAtEveryChannelCount) {
       }
     }
     Floats got = unwritten(std::ssize(want));
-    kernels.resample(spec, image.data(), got.data(), workers);
+    kernels.resample(spec)->run({{image.data()}, nullptr, got.data()}, workers);
     ASSERT_TRUE(is_close(got, want)) << channels << " channels";
   }
 }

@@ -189,16 +189,19 @@ def pooling(dice):
     }
     size = tuple(dice.size(80 // axes) for _ in range(axes))
     max_pool, linear = getattr(F, f"max_pool{axes}d"), ["linear", "bilinear", "trilinear"][axes - 1]
+    amounts = dice.each(2 * axes, [0, 1, 1, 2, 3, -1])
     # Where a window steps over the whole image, eager's backward pass writes out of bounds.
     dilation = tuple(min(dice.choice([1, 1, 2]), side) for side in sides)
     pool, options = dice.choice(
         [
             (max_pool, options | {"dilation": dilation}),
             (max_pool, options),
-            (getattr(F, f"avg_pool{axes}d"), options | {"count_include_pad": dice.chance(0.5)}),
+            (average_pool, options | {"count_include_pad": dice.chance(0.5)}),
             (getattr(F, f"adaptive_avg_pool{axes}d"), {"output_size": size}),
             (F.interpolate, {"size": size, "mode": linear, "align_corners": dice.chance(0.5)}),
             (nearest, {"size": size}),
+            (F.pad, {"pad": amounts, "mode": "reflect"}),
+            (F.pad, {"pad": amounts, "mode": dice.choice(["replicate", "circular"])}),
         ]
     )
     batch = dice.size_or_zero(9)
@@ -209,6 +212,12 @@ def pooling(dice):
         elements=batch * channels * max(math.prod(sides), math.prod(size)),
         selects=pool is max_pool,
     )
+
+
+def average_pool(x, **options):
+    """Over three axes, eager has no kernel for 16-bit floats."""
+    wide = x.float() if x.dim() == 5 and x.dtype.itemsize == 2 else x
+    return getattr(F, f"avg_pool{x.dim() - 2}d")(wide, **options).to(x.dtype)
 
 
 def nearest(x, size):
@@ -240,6 +249,21 @@ def attention(dice):
         2 * rows * keys * width,
         rows * max(keys, width),
     )
+
+
+def window_attention(dice):
+    """As timm writes it, with one projection for the queries, keys and values."""
+    heads, width, length, batch = dice.size(4), dice.size(33), dice.size(50), dice.size(20)
+
+    def compute(get, n):
+        parts = get("x", (n, length, 3 * heads * width)).reshape(n, length, 3, heads, width)
+        query, key, value = parts.permute(2, 0, 3, 1, 4).unbind(0)
+        scores = (query * width**-0.5) @ key.mT + get("bias", (heads, length, length))
+        return (scores.softmax(-1) @ value).transpose(1, 2).flatten(2)
+
+    rows = batch * heads * length
+    text = f"window attention: {heads} heads, {length}x{width}"
+    return Problem(text, compute, batch, 2 * rows * length * width, rows * max(length, 3 * width))
 
 
 def recurrence(dice):
@@ -343,7 +367,9 @@ def truncated_spectrum(dice):
     corners = [[slice(most), slice(-most, None)][: dice.choice([1, 2])] for most in modes]
     new_sides = [side + dice.choice([0, 0, 0, 1, 5]) for side in sides]
     if kind == "centred":
-        corners = [[slice(s // 2 - m // 2, s // 2 - m // 2 + m)] for s, m in zip(sides, modes, strict=True)]
+        corners = [
+            [slice(s // 2 - m // 2, s // 2 - m // 2 + m)] for s, m in zip(sides, modes, strict=True)
+        ]
     if kind == "real":
         corners[-1] = corners[-1][:1]
 
@@ -469,6 +495,7 @@ FAMILIES = [
     truncated_spectrum,
     alignment,
     attention,
+    window_attention,
     recurrence,
     rows_of_classes,
     loop,

@@ -9,7 +9,7 @@ from subprocesses import run_python
 BATCH = 80
 
 
-@pytest.mark.parametrize("first", range(0, 6 * BATCH, BATCH))
+@pytest.mark.parametrize("first", range(0, 8 * BATCH, BATCH))
 def test_kernels_agree_with_float64(first):
     reports = [report for seed in range(first, first + BATCH) if (report := check_kernel(seed))]
     assert not reports, "\n\n".join(reports)

@@ -127,6 +127,23 @@ def test_each_flag_has_its_own_chance(dtype, device):
     assert drawn(flags).double().mean(0).tolist() == [0, pytest.approx(0.25, abs=0.015), 1]
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_class_is_drawn_in_proportion_to_its_weight(dtype, device):
+    weights = torch.tensor([2, 0, 1, 1], dtype=dtype).to(device)
+    assert weights.multinomial(1).shape == (1,)
+    counts = drawn(weights.expand(COUNT, 4).multinomial(1)).flatten().bincount().tolist()
+    assert counts[1] == 0
+    assert_even([counts[0], counts[2] + counts[3]], 2)
+    assert_even(counts[2:], 2)
+
+
+@pytest.mark.parametrize("weights", [[1, -1], [1, math.nan], [1, math.inf], [0, 0]])
+def test_bad_weights_of_classes_raise_as_in_eager(weights):
+    check_same_error(
+        lambda device: torch.tensor([[1.0, 1], weights]).to(device).multinomial(1).cpu()
+    )
+
+
 def test_dropouts_mask_and_gradient_agree(device):
     x = torch.ones(COUNT).to(device).requires_grad_()
     dropped, kept = torch.native_dropout(x, 0.75, True)

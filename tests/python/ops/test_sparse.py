@@ -121,7 +121,11 @@ def test_a_sparse_matrix_times_a_dense_one_is_recorded(layout):
     def program(device):
         matrix = LAYOUTS[layout](mostly_zeros(13, 9)).to(device)
         x, bias = (torch.randn(shape).to(device).requires_grad_() for shape in [(9, 21), (13, 21)])
-        products = matrix @ x, torch.sparse.mm(matrix, x), torch.addmm(bias, matrix, x, beta=2, alpha=3)
+        products = (
+            matrix @ x,
+            torch.sparse.mm(matrix, x),
+            torch.addmm(bias, matrix, x, beta=2, alpha=3),
+        )
         gradients = torch.autograd.grad(sum(each.sin().sum() for each in products), [x, bias])
         assert device.type == "cpu" or met.executed_fallback_ops() == []
         return *products, *gradients
@@ -169,7 +173,11 @@ OTHER_OPS = {
     "views": lambda x: (x.transpose(0, 1), x.unsqueeze(0), x[2], x.permute(1, 0, 2)),
     "cat": lambda x: (torch.cat([x, x], 1), torch.stack([x, x])),
     "dtype": lambda x: (x.double(), x.long()),
-    "factories": lambda x: (torch.zeros_like(x), x.new(), x.new(x._indices(), x._values(), x.shape)),
+    "factories": lambda x: (
+        torch.zeros_like(x),
+        x.new(),
+        x.new(x._indices(), x._values(), x.shape),
+    ),
     "copies": lambda x: (copy.deepcopy(x), torch.empty_like(x).copy_(x.cpu())),
 }
 
@@ -231,7 +239,9 @@ def test_a_gather_may_have_a_sparse_gradient():
         weights = torch.rand(6).to(device).requires_grad_()
         table = torch.randn(9, 3).to(device).requires_grad_()
         ids, offsets = torch.randint(9, (6,)).to(device), torch.tensor([0, 2, 2]).to(device)
-        bags = F.embedding_bag(ids, table, offsets, mode="sum", sparse=True, per_sample_weights=weights)
+        bags = F.embedding_bag(
+            ids, table, offsets, mode="sum", sparse=True, per_sample_weights=weights
+        )
         return x.grad, *torch.autograd.grad(bags.square().sum(), [table, weights])
 
     check(program)

@@ -1,9 +1,10 @@
-// Sum pools and resizing are linear along each axis, so one kernel of ours runs them from tables.
-// It takes float32. ATen resizes everything else.
+// Sum pools, resizing and edge pads are linear along each axis, so one kernel of ours runs them
+// from tables. It takes float32, and fuses with its neighbours. ATen resizes everything else.
 #include <cmath>
 
 #include "backends/cpu/emit/aten_kernel.h"
 #include "backends/cpu/emit/spatial.h"
+#include "ir/composites/edge_pad.h"
 #include "ir/composites/resize.h"
 #include "ir/ops/pooling.h"
 
@@ -53,6 +54,18 @@ Blend blend_of(Resizing how, int64_t length, int64_t new_length) {
   return blend;
 }
 
+struct PaddedAxis {
+  Edge edge;
+  int64_t before;
+};
+
+Blend blend_of(PaddedAxis how, int64_t length, int64_t new_length) {
+  Blend blend;
+  for (int64_t index = 0; index < new_length; ++index)
+    blend.push_back({{edge_source(how.edge, index - how.before, length), 1}});
+  return blend;
+}
+
 Blend transposed(const Blend& blend, int64_t length) {
   Blend turned(length);
   for (int64_t index = 0; index < std::ssize(blend); ++index) {
@@ -79,7 +92,7 @@ Blend merged(const Blend& outer, const Blend& inner, int64_t inner_length) {
 // `how_along(axis)` gives the window or the kind of resizing. The kernel's columns are the last
 // axis, and its rows are all the others.
 template <bool kGrad>
-Kernel resampling(const auto& how_along, const Site& site) {
+std::unique_ptr<kernels::Contraction> resampling(const auto& how_along, const Site& site) {
   MS_INVARIANT(site.type(0).dtype == DType::kF32, "no kernel resamples {}", site.type(0));
   const Dims read = spatial_sizes(site.type(0).shape), written = spatial_sizes(site.result().shape);
   const auto blend = [&](int64_t axis) {
@@ -90,26 +103,56 @@ Kernel resampling(const auto& how_along, const Site& site) {
   Blend rows{{{0, 1}}};
   for (int64_t axis = 0; axis < last; ++axis) rows = merged(rows, blend(axis), read[axis]);
   const kernels::ImageSize image{product(read) / read[last], read[last], site.type(0).shape[1]};
-  return [spec = kernels::ResampleSpec{site.type(0).shape[0], image, std::move(rows), blend(last)},
-          run = site.kernels.resample](kernels::Addresses at, ThreadPool& workers) {
-    run(spec, as<float>(at[0]), as<float>(at[1]), workers);
-  };
+  return site.kernels.resample(
+      {site.type(0).shape[0], image, std::move(rows), blend(last), site.partitioner()});
 }
 
-// Only an average pool of float32 decomposes into these.
-struct SummingWindows {
+struct FusedResampling {
+  static OptionalInputs optional_inputs(const auto& /*op*/, const Site& /*site*/) { return {}; }
+
+  // A block of a volume may read whole planes, which a prologue would compute many times.
+  static FusionWidths fusion_widths(const auto& /*op*/, const Site& site) {
+    const int64_t channels = site.result().shape[1];
+    return {channels, site.result().rank() < 5 ? channels : 0};
+  }
+};
+
+struct EdgePadding : FusedResampling {
+  // With fewer channels, a gather of the layout that the input has is quicker.
+  template <bool kGrad>
+  static Support support(const EdgePadOp<kGrad>& op, InputTypes in, const Target& /*target*/) {
+    constexpr int64_t kLeastChannels = 8;
+    const Type& x = in[0];
+    if (x.rank() != kFirstSpatialAxis + op.before.rank() || x.shape[1] < kLeastChannels)
+      return Support::kDecomposed;
+    return x.dtype == DType::kF32 ? Support::kNative : Support::kDecomposed;
+  }
+
   static Layout arrange(const auto& /*op*/, LayoutRequest& node) {
     return arrange_in_format(node, true);
   }
 
   template <bool kGrad>
-  static Kernel kernel(const SumPoolOp<kGrad>& op, const Site& site) {
+  static auto contraction(const EdgePadOp<kGrad>& op, const Site& site) {
+    return resampling<kGrad>([&](int64_t axis) { return PaddedAxis{op.edge, op.before[axis]}; },
+                             site);
+  }
+};
+
+// Only an average pool of float32 decomposes into these.
+struct SummingWindows : FusedResampling {
+  static Layout arrange(const auto& /*op*/, LayoutRequest& node) {
+    return arrange_in_format(node, true);
+  }
+
+  template <bool kGrad>
+  static auto contraction(const SumPoolOp<kGrad>& op, const Site& site) {
     return resampling<kGrad>([&](int64_t axis) { return op.windows[axis]; }, site);
   }
 };
 
 template <bool kGrad>
-struct Resampling {
+struct Resampling : FusedResampling {
   static bool has_own_kernel(const ResizeOp<kGrad>& op, const Type& x) {
     return x.dtype == DType::kF32 && op.how != Resizing::kNearestExact && !op.scales.any();
   }
@@ -121,9 +164,18 @@ struct Resampling {
                                        (arrives_channels_last(node) && !op.scales.any()));
   }
 
+  static FusionWidths fusion_widths(const ResizeOp<kGrad>& op, const Site& site) {
+    return has_own_kernel(op, site.type(0)) ? FusedResampling::fusion_widths(op, site)
+                                            : FusionWidths{};
+  }
+
+  static std::unique_ptr<kernels::Contraction> contraction(const ResizeOp<kGrad>& op,
+                                                           const Site& site) {
+    if (!has_own_kernel(op, site.type(0))) return nullptr;
+    return resampling<kGrad>([&](int64_t /*axis*/) { return op.how; }, site);
+  }
+
   static Kernel kernel(const ResizeOp<kGrad>& op, const Site& site) {
-    if (has_own_kernel(op, site.type(0)))
-      return resampling<kGrad>([&](int64_t /*axis*/) { return op.how; }, site);
     constexpr std::array kLinearNames{"upsample_linear", "upsample_bilinear", "upsample_trilinear"};
     const int64_t axes = op.sizes.rank();
     const char* name = op.how == Resizing::kNearest        ? "upsample_nearest"
@@ -146,6 +198,8 @@ struct Resampling {
 const Family kResamplingFamily([](Implementations& all) {
   all.add<SumPool, SummingWindows>();
   all.add<SumPoolGrad, SummingWindows>();
+  all.add<EdgePad, EdgePadding>();
+  all.add<EdgePadGrad, EdgePadding>();
   all.add<Resize, Resampling<false>>();
   all.add<ResizeGrad, Resampling<true>>();
 });

@@ -1,6 +1,7 @@
 #include "backends/cpu/passes/layout.h"
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "backends/cpu/emit/implementation.h"
 #include "ir/ops/movement.h"
@@ -16,6 +17,8 @@ class LayoutChooser final : LayoutRequest {
   }
 
   void run(Plan& plan) {
+    for (const Extension& each : plan.reuse.extensions)
+      growing_.insert(old_.outputs()[each.output].value);
     for (node_ = 0; node_ < old_.node_count(); ++node_) {
       inputs_ = rewriter_.inputs(node_);
       if (old_.op(node_).is(kView)) {
@@ -79,11 +82,40 @@ class LayoutChooser final : LayoutRequest {
     return {};
   }
 
+  // A concatenation copies anyway, so it can give whatever its reader wants.
+  Layout concat_layout(const Concat& op) const {
+    const ValueId result = old_.result(node_);
+    Type whole{type(0).dtype, result_shape(), follow_inputs(result_shape())};
+    if (growing_.contains(result) && op.axis != whole.rank() - 1) {
+      Dims order = identity_order(whole.rank());
+      std::rotate(order.begin(), order.begin() + op.axis, order.begin() + op.axis + 1);
+      return Layout::of(whole.shape, order);
+    }
+    const NodeId next = node_ + 1;
+    if (next == old_.node_count() || old_.op(next).as<Reshape>() == nullptr ||
+        old_.inputs(next)[0] != result) {
+      return whole.layout;
+    }
+    Access access{result, whole.strides()};
+    return old_.op(next).view(whole, {}, access) ? whole.layout : Layout{};
+  }
+
+  // The layout in which to copy an input that a view cannot address. A batch of transposed
+  // matrices stays so if it can, since a matmul reads either and transposing is slow.
+  Layout layout_for_view(const Op& op) const {
+    const Type& x = type(0);
+    if (!follows_ || x.rank() < 4 || strides(0).end()[-2] != 1) return {};
+    Dims order = identity_order(x.rank());
+    std::swap(order.end()[-2], order.back());
+    Access access{kNoValue, dense_strides(x.shape, order)};
+    return op.view(x, inputs_, access) ? Layout::of(x.shape, order) : Layout{};
+  }
+
   void add_view() {
     const Op& op = old_.op(node_);
     Access access = accesses_[inputs_[0]];
     if (!op.view(type(0), inputs_, access)) {
-      require(0, {});
+      require(0, layout_for_view(op));
       access = accesses_[inputs_[0]];
       MS_INVARIANT(op.view(type(0), inputs_, access), "{} cannot view a dense value", op.name());
     }
@@ -98,6 +130,8 @@ class LayoutChooser final : LayoutRequest {
       layout = follow_inputs(result_shape());
     } else if (op.is(kReduction)) {
       layout = Layout::of(result_shape(), memory_order(type(0).shape, strides(0)));
+    } else if (const auto* concat = op.as<Concat>()) {
+      layout = concat_layout(*concat);
     } else if (!op.is(kSource)) {
       layout = Implementations::of(op).arrange(op, *this);
     }
@@ -144,6 +178,7 @@ class LayoutChooser final : LayoutRequest {
   std::vector<Access> accesses_;
   std::unordered_map<ValueId, ValueId> copies_;
   std::vector<std::pair<size_t, Layout>> later_layouts_;
+  std::unordered_set<ValueId> growing_;
   NodeId node_ = 0;
   Rewriter::Ids inputs_;
 };

@@ -45,6 +45,8 @@ class BoundProgram final : public Program {
   size_t output_base(size_t output) const { return block_base(plan.block_offsets.size()) + output; }
   // For a root that a kernel writes.
   Location locate_written(ValueId root) const;
+  // Whether the output's first bytes are those of the input that it extends.
+  bool starts_with_input(size_t output) const;
 
   const Plan plan;
   Workspace& workspace;
@@ -54,12 +56,15 @@ class BoundProgram final : public Program {
   std::vector<size_t> first_writes;  // The kernel that first writes to each output's buffer.
   // For each output, the earliest recorded node that may still fail when that kernel begins.
   std::vector<int64_t> first_open_risks;
+  // For each output that grows from step to step, the input that it extends, or else -1.
+  std::vector<int32_t> extended_inputs;
   size_t checked_kernels = 0;  // No kernel from this one on is fallible.
   ValueId largest = kNoValue;  // An out-of-memory error names it.
 
  private:
   void add_kernel(std::span<const FusedKernel> fused);
   void find_risks();
+  void find_extended_inputs();
   Location locate(ValueId root);
   Binding bind(ValueId value);
 

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/emit/horizontal_fusion.h"
 #include "backends/cpu/run/bound_program.h"
+#include "ir/ops/movement.h"
 #include "ir/ops/sources.h"
 
 namespace markstep::cpu {
@@ -16,6 +17,7 @@ BoundProgram::BoundProgram(Plan finished, Workspace& shared)
     add_kernel(std::span(plan.kernels).subspan(first, count));
   }
   find_risks();
+  find_extended_inputs();
 }
 
 Program::Footprint BoundProgram::footprint() const {
@@ -66,6 +68,28 @@ void BoundProgram::find_risks() {
   }
   for (const size_t kernel : first_writes)
     first_open_risks.push_back(first_risk_from[std::min(kernel, kernels.size())]);
+}
+
+void BoundProgram::find_extended_inputs() {
+  extended_inputs.assign(types_.size(), -1);
+  for (const auto [output, input] : plan.reuse.extensions) {
+    const ValueId whole = plan.graph.outputs()[output].value;
+    const auto* concat = plan.graph.op_of(whole).as<Concat>();
+    const Type& type = types_[output];
+    // New elements come after the old ones only along the outermost axis.
+    if (concat != nullptr && !plan.donated[output] &&
+        type.strides()[concat->axis] * type.shape[concat->axis] == type.numel()) {
+      extended_inputs[output] = input;
+    }
+  }
+}
+
+bool BoundProgram::starts_with_input(size_t output) const {
+  const ValueId first =
+      plan.graph.inputs(plan.graph.producer(plan.graph.outputs()[output].value))[0];
+  const auto* input = plan.graph.op_of(first).as<Input>();
+  return input != nullptr && input->index == extended_inputs[output] &&
+         same_strides(input->type.shape, input->type.strides(), types_[output].strides());
 }
 
 Location BoundProgram::locate(ValueId root) {

@@ -59,6 +59,9 @@ class ProgramRun {
     }
     workers_.rest();
     failures_.poison_outputs();
+    // Recovery may give an output other memory.
+    if (!failures_.is_sound()) return;
+    for (const auto& [output, bytes] : capacities_) job_.outputs[output]->capacity = bytes;
   }
 
  private:
@@ -97,12 +100,28 @@ class ProgramRun {
                  failures_.may_overwrite(index, program_.first_open_risks[index])) {
         output.memory = job_.previous[index]->memory;
         ++donated;
+      } else if (may_overwrite && program_.extended_inputs[index] >= 0) {
+        output.memory = extended_memory(index);
       } else {
         output.memory = allocate(output.type.bytes());
       }
       bases_.push_back(output.memory.get());
     }
     donations.add(donated);
+  }
+
+  // The input's own memory while that has room. The concatenation then leaves its elements as they
+  // are, so they are still there after a failure.
+  Memory extended_memory(size_t output) {
+    static Counter& extensions = counter("ExtendedBuffers");
+    const Buffer& old = *job_.inputs[program_.extended_inputs[output]];
+    const int64_t bytes = job_.outputs[output]->type.bytes();
+    if (old.capacity >= bytes && old.is_unshared() && program_.starts_with_input(output)) {
+      extensions.add();
+      capacities_.emplace_back(output, old.capacity);
+      return old.memory;
+    }
+    return allocate(capacities_.emplace_back(output, bytes + bytes / 4).second);
   }
 
   void attempt(size_t index) {
@@ -188,6 +207,7 @@ class ProgramRun {
   std::vector<std::byte*> bases_, addresses_;
   Memory arena_;
   std::vector<Memory> temporaries_;
+  std::vector<std::pair<size_t, int64_t>> capacities_;  // Of the outputs that have room to grow.
   std::vector<bool> is_block_donated_;  // Whether each block's base is still its inputs' memory.
 };
 

@@ -39,6 +39,7 @@ struct ResampleSpec {
   int64_t batch;
   ImageSize image;
   Blend rows, columns;
+  Partitioner partitioner = {};
 };
 
 // Dense and row-major.
@@ -62,7 +63,8 @@ struct Kernels {
                    ThreadPool&);
   void (*max_pool_grad)(const PoolSpec&, const float* pooled, const int32_t* indices, float* image,
                         ThreadPool&);
-  void (*resample)(const ResampleSpec&, const float* image, float* result, ThreadPool&);
+  // It has no second operand, but takes a prologue and an epilogue as a convolution does.
+  std::unique_ptr<Contraction> (*resample)(ResampleSpec);
 
   void (*softmax_totals)(Matrix, const float* x, float* maxima, float* sums, ThreadPool&);
 

@@ -1,0 +1,143 @@
+"""The passes and kernels for graph nets, Fourier operators, volumes and windows take effect.
+
+`conformance/random_kernels.py` checks their values on drawn problems.
+"""
+
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import torch_xla
+import torch_xla.debug.metrics as met
+from eager_check import check_program
+
+
+@pytest.fixture
+def plan_of(monkeypatch, capfd):
+    """Checks a program against eager, and gives the plans that it compiled."""
+
+    def run(program, after="layout"):
+        torch_xla.sync(wait=True)
+        monkeypatch.setenv("MARKSTEP_DUMP", after)
+        capfd.readouterr()
+
+        def whole_step(device, sync):
+            results = program(lambda *shape: torch.randn(shape).to(device).requires_grad_(), device)
+            sync()
+            return results
+
+        check_program(whole_step, 2e-5)
+        return capfd.readouterr().err
+
+    return run
+
+
+def with_gradients(result, *leaves):
+    return result.detach(), *torch.autograd.grad(result.sin().sum(), leaves)
+
+
+def test_attention_over_a_graph_stores_no_messages(plan_of):
+    def program(leaf, device):
+        source, target = torch.randint(50, (2, 777)).to(device)
+        keys, queries, values = leaf(50, 2, 9), leaf(50, 2, 9), leaf(50, 2, 9)
+        weights = (keys[source] * queries[target]).sum(-1, keepdim=True).sigmoid()
+        sums = values.new_zeros(50, 2, 9).index_add(0, target, values[source] * weights)
+        return with_gradients(sums, keys, queries, values)
+
+    plan = plan_of(program)
+    assert (plan.count("sparse_matmul"), plan.count("sampled_matmul")) == (4, 2)
+    assert "gather" not in plan
+    assert "scatter(" not in plan
+
+
+@pytest.mark.parametrize(("modes", "transforms"), [(5, 0), (70, 4)])
+def test_only_a_few_modes_are_worth_matmuls(plan_of, modes, transforms):
+    def program(leaf, _device):
+        x, weights = leaf(2, 16, 150, 160), leaf(2, 16, modes, modes, 2)
+        spectrum = torch.fft.rfft2(x)
+        kept = torch.zeros_like(spectrum)
+        for rows, weight in zip([slice(modes), slice(-modes, None)], weights, strict=True):
+            kept[..., rows, :modes] = spectrum[..., rows, :modes] * torch.view_as_complex(weight)
+        return with_gradients(torch.fft.irfft2(kept), x, weights)
+
+    assert plan_of(program).count("= fft(") == transforms
+
+
+def test_a_window_that_moves_over_a_spectrum_compiles_once(device):
+    spectrum = torch.randn(4, 99, dtype=torch.complex64).to(device)
+    spectrum[:, 2:9].abs().sum().item()
+    met.clear_counters()
+    for start in range(3, 30):
+        spectrum[:, start : start + 7].abs().sum().item()
+    assert met.counter_value("UncachedCompile") is None
+
+
+def test_a_volume_stays_channels_last_through_a_block(plan_of):
+    def program(leaf, device):
+        block = nn.Sequential(
+            *(
+                nn.Conv3d(8, 8, 3, padding=1, padding_mode="reflect", bias=False),
+                nn.InstanceNorm3d(8, affine=True),
+            ),
+            *(nn.PReLU(), nn.Upsample(scale_factor=2, mode="trilinear"), nn.AvgPool3d(2)),
+            nn.ConvTranspose3d(8, 8, 2, 2),
+        ).to(device)
+        return with_gradients(block(leaf(2, 8, 5, 6, 7).detach()), *block.parameters())
+
+    copies = re.findall(r"f32\[2,8,\d+,\d+,\d+\]\S* = copy", plan_of(program))
+    assert len(copies) == 1  # Of the input.
+
+
+def test_a_pad_and_a_resize_fuse_with_their_neighbours(plan_of):
+    def program(leaf, _device):
+        x = F.conv2d(leaf(2, 9, 11, 12), leaf(9, 9, 1, 1))
+        padded = F.pad(x + x.mean().detach(), (1, 2, 2, 1), "reflect")
+        return (F.interpolate(padded, scale_factor=2).tanh().detach(),)
+
+    kernels = re.split(r"^kernel", plan_of(program, "fuse"), flags=re.MULTILINE)
+    assert any("edge_pad(" in each and "add(" in each for each in kernels)
+    assert any("resize(" in each and "tanh(" in each for each in kernels)
+
+
+def test_the_gradients_of_heads_go_straight_to_their_places(plan_of):
+    def program(leaf, _device):
+        x, weight = leaf(5, 7, 11), leaf(3 * 2 * 9, 11)
+        query, key, value = F.linear(x, weight).view(5, 7, 3, 2, 9).permute(2, 0, 3, 1, 4).unbind()
+        return with_gradients((query @ key.mT / 9).softmax(-1) @ value, x, weight)
+
+    plan = plan_of(program)
+    assert re.search(r"f32\[5,7,3,2,9\] = concat", plan)
+    assert not re.search(r"f32\[5,7,3,2,9\]\S* = copy", plan)
+
+
+def test_new_lengths_of_ctc_compile_nothing(device):
+    scores = torch.randn(20, 3, 5).to(device).requires_grad_()
+    for step, lengths in enumerate([(6, 2, 3), (1, 6, 0), (4, 5, 6)]):
+        if step == 1:
+            met.clear_counters()
+        labels = torch.randint(1, 5, (3, 6)).to(device)
+        loss = F.ctc_loss(scores.log_softmax(2), labels, (20, 17 + step, 19), lengths)
+        gradient = torch.autograd.grad(loss, scores)[0]
+        torch_xla.sync()
+    assert gradient.cpu().isfinite().all()
+    assert met.executed_fallback_ops() == []
+    assert met.counter_value("UncachedCompile") is None
+
+
+def test_a_label_that_is_no_class_raises(device):
+    scores, labels = torch.randn(5, 1, 3).to(device), torch.tensor([[1, 3]]).to(device)
+    with pytest.raises(IndexError, match="ctc_loss"):
+        F.ctc_loss(scores, labels, [5], [2]).item()
+
+
+@pytest.mark.parametrize("span", [1, 5, 10**5, 2**62])
+@pytest.mark.parametrize("length", [256, 1001])
+def test_indices_sort_stably(length, span):
+    check_program(
+        lambda device, _sync: (
+            torch.randint(-span, span, (2 * length,)).to(device)[::2].sort(stable=True)
+        )
+    )
