@@ -4,7 +4,7 @@
 // Python records, and Python idle while the executor runs. So the trace is submitted in pieces of
 // about a layer. Equal layers give equal graphs, and a growing cache then compiles only a few.
 //
-// A pass is the work between two submissions that the script itself caused. It counts as decoding
+// A round is the work between two submissions that the script itself caused. It counts as decoding
 // if it multiplies a few rows by many weights, needs no gradients, and reads results of the last
 // one.
 #pragma once
@@ -16,19 +16,19 @@ namespace markstep {
 class Decoding {
  public:
   void note_input(const Buffer& buffer) {
-    pass_.follows_last |= last_start_ != 0 && buffer.job >= last_start_;
+    round_.follows_last |= last_start_ != 0 && buffer.job >= last_start_;
   }
   void note_matmul(int64_t rows, int64_t weight_bytes) {
     if (rows > kMostRows) return;
-    pass_.weight_bytes += weight_bytes;
+    round_.weight_bytes += weight_bytes;
     unsubmitted_bytes_ += weight_bytes;
   }
-  // For a pass that autograd or a recording needs in one piece.
-  void keep_whole() { pass_.stays_whole = true; }
+  // For a round that autograd or a recording needs in one piece.
+  void keep_whole() { round_.stays_whole = true; }
 
   bool wants_submission() const {
-    return unsubmitted_bytes_ >= kPieceBytes && passes_ >= kLeastPasses && pass_.follows_last &&
-           !pass_.stays_whole;
+    return unsubmitted_bytes_ >= kPieceBytes && rounds_ >= kLeastRounds && round_.follows_last &&
+           !round_.stays_whole;
   }
 
   // A long piece is the output layer, for which the script is about to wait.
@@ -39,14 +39,15 @@ class Decoding {
   void note_job(JobNumber job) {
     const bool is_piece = wants_submission();
     unsubmitted_bytes_ = 0;
-    if (pass_.first_job == 0) pass_.first_job = job;
+    if (round_.first_job == 0) round_.first_job = job;
     if (is_piece) return;
-    // The small jobs that choose a token count for nothing.
-    if (pass_.weight_bytes >= kPieceBytes) {
-      passes_ = pass_.follows_last && !pass_.stays_whole ? std::min(passes_ + 1, kLeastPasses) : 0;
-      last_start_ = pass_.first_job;
+    // The small jobs that choose a token do not interrupt a run of rounds.
+    if (round_.weight_bytes >= kPieceBytes) {
+      rounds_ =
+          round_.follows_last && !round_.stays_whole ? std::min(rounds_ + 1, kLeastRounds) : 0;
+      last_start_ = round_.first_job;
     }
-    pass_ = {};
+    round_ = {};
   }
 
  private:
@@ -55,18 +56,18 @@ class Decoding {
   // Reading these takes about half a millisecond, which is several times the cost of a job.
   static constexpr int64_t kPieceBytes = int64_t{16} << 20;
   // A model's second call may read what its first one initialised.
-  static constexpr int kLeastPasses = 2;
+  static constexpr int kLeastRounds = 2;
 
-  struct Pass {
+  struct Round {
     JobNumber first_job = 0;
     int64_t weight_bytes = 0;
     bool follows_last = false, stays_whole = false;
   };
 
-  Pass pass_;
+  Round round_;
   JobNumber last_start_ = 0;
   int64_t unsubmitted_bytes_ = 0;
-  int passes_ = 0;  // How many in a row were decoding.
+  int rounds_ = 0;  // How many in a row were decoding.
 };
 
 }  // namespace markstep

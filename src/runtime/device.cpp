@@ -264,11 +264,11 @@ void Device::compute_partially(const StorageState& contents, bool must_store) {
 BufferPtr Device::fetch(StorageState& contents, bool must_store) {
   BufferPtr ahead;  // Kept from the check on, since another thread may settle the lookahead.
   const auto is_missing = [&] {
-    if (!must_store) ahead = lookahead_.value_of(contents);
+    if (!must_store) ahead = lend(lookahead_.value_of(contents));
     // If an op before the copy may raise, the read must find that out.
     if (!must_store && !ahead && !contents.buffer &&
         trace_.graph().node_count() < kMostNodesBeforeCopy && !trace_.has_fallible_nodes()) {
-      ahead = trace_.copied_buffer(contents);
+      ahead = lend(trace_.copied_buffer(contents));
     }
     return contents.pending != kNoValue && !ahead;
   };
@@ -281,7 +281,7 @@ BufferPtr Device::fetch(StorageState& contents, bool must_store) {
     if (SubmissionLocks locks(*mutexes_); is_missing()) submit_trace(locks, Reason::kRead);
     lock.lock();
   }
-  BufferPtr buffer = lend(ahead ? ahead : contents.buffer);
+  BufferPtr buffer = ahead ? ahead : lend(contents.buffer);
   lock.unlock();
   if (!buffer) return nullptr;
   if (buffer->job != 0) require_usable();

@@ -71,7 +71,7 @@ void Executor::run_here(JobNumber last) {
     threads.restore();
   });
   wait_with_waiter([&] {
-    while (run_next(last)) {
+    while (!has_done(last) && run_next(last)) {
     }
     return true;
   });
@@ -95,7 +95,14 @@ void Executor::serve() {
 }
 
 bool Executor::run_next(JobNumber last) {
-  std::unique_lock running(running_);
+  // If the executor's thread is running, it will take the caller's job too.
+  std::unique_lock running(running_, std::defer_lock);
+  if (last == kAnyJob || !has_thread_) {
+    running.lock();
+  } else if (!running.try_lock()) {
+    job_arrived_.notify_one();
+    return false;
+  }
   std::unique_lock lock(mutex_);
   if (queue_.empty() || queue_.front().number > last) return false;
   Job job = std::move(queue_.front());
@@ -164,6 +171,7 @@ void Executor::stop() {
   }
   job_arrived_.notify_one();
   if (thread_.joinable()) thread_.join();
+  const std::lock_guard running(running_);  // A reader may be running its own job.
 }
 
 void Executor::release_memory_if_idle() {

@@ -50,10 +50,12 @@ class Executor {
   void mark_raised(const FailurePtr& failure, JobNumber known_from);
 
  private:
+  static constexpr JobNumber kAnyJob = std::numeric_limits<JobNumber>::max();
+
   void require_running() const;
   void serve();
-  // False if no job up to this one is waiting.
-  bool run_next(JobNumber last = std::numeric_limits<JobNumber>::max());
+  // False if it ran no job.
+  bool run_next(JobNumber last = kAnyJob);
   // Returns the failure that the program must hear of, if any.
   FailurePtr run(Job& job);
   void wait_until(const std::atomic<JobNumber>& progress, JobNumber job);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/ops/movement.h"
 #include "runtime/ancestors.h"
 
 namespace markstep {
@@ -55,6 +56,17 @@ std::vector<ValueId> values_across(const PendingWork& work, ValueId read, NodeId
   return values;
 }
 
+std::vector<bool> starts_of_slices(const Graph& graph) {
+  std::vector<bool> is_start(graph.value_count());
+  for (NodeId node = 0; node < graph.node_count(); ++node) {
+    const Op& op = graph.op(node);
+    if (!op.is(kView) && op.as<Update<Slice>>() == nullptr && op.as<Update<Strided>>() == nullptr)
+      continue;
+    for (const ValueId input : graph.inputs(node).subspan(1)) is_start[input] = true;
+  }
+  return is_start;
+}
+
 }  // namespace
 
 std::optional<Forecast> Forecast::learn(const Trace& trace, const PendingWork& work,
@@ -69,16 +81,22 @@ std::optional<Forecast> Forecast::learn(const Trace& trace, const PendingWork& w
     still_needed += graph.producer(value) < read.node_count ? graph.type(value).bytes() : 0;
   if (still_needed > read.activation_bytes * 3 / 4) return std::nullopt;
 
-  std::map<decltype(Element::bits), size_t> earlier;
-  for (size_t index = 0; index < read.scalar_count; ++index)
-    earlier.try_emplace(trace.scalar_at(static_cast<int32_t>(index)).bits, index);
+  std::map<std::pair<DType, decltype(Element::bits)>, size_t> earlier;
+  const std::vector<bool> is_start = starts_of_slices(graph);
   std::vector<ValueId> identity(graph.value_count());
   for (NodeId node = 0; node < end; ++node) {
     copy_node(graph, node, made.graph_, identity);
     const auto* scalar = graph.op(node).as<Scalar>();
-    if (node < read.node_count || scalar == nullptr) continue;
-    LaterScalar& later = made.later_scalars_.emplace_back(trace.scalar_at(scalar->index));
-    if (const auto same = earlier.find(later.element.bits); same != earlier.end())
+    if (scalar == nullptr) continue;
+    const Element element = trace.scalar_at(scalar->index);
+    const std::pair key(scalar->dtype, element.bits);
+    if (node < read.node_count) {
+      earlier.try_emplace(key, scalar->index);
+      continue;
+    }
+    LaterScalar& later = made.later_scalars_.emplace_back(element);
+    // Kernels trust a start to be in range, so it is never guessed to be another number.
+    if (const auto same = earlier.find(key); same != earlier.end() && !is_start[graph.result(node)])
       later.repeats = same->second;
   }
   made.locations_ = trace.locations();

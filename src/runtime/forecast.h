@@ -20,7 +20,8 @@ struct ReadPoint {
 
 class Forecast {
  public:
-  // `work` is the trace's, and has grown since `read`. Empty if it has not used up the activations.
+  // `work` is the trace's, and has grown since `read`. Empty unless what followed the read has
+  // released most of the activations, as a backward pass does.
   static std::optional<Forecast> learn(const Trace& trace, const PendingWork& work,
                                        const ReadPoint& read);
 

@@ -54,10 +54,10 @@ void set_openmp_threads(int count) {
   if (at::get_num_threads() != count && kSetCount != nullptr) kSetCount(count);
 }
 
-// MKL would ask OpenMP for a team of its own size. 0 lifts the limit.
-void limit_mkl_threads(int count) {
+// MKL would ask OpenMP for a team of its own size. 0 lifts the limit. Returns the old one.
+int limit_mkl_threads(int count) {
   static const auto kSetCount = loaded_function<int(int)>("MKL_Set_Num_Threads_Local");
-  if (kSetCount != nullptr) kSetCount(count);
+  return kSetCount != nullptr ? kSetCount(count) : 0;
 }
 
 // How many of `wanted` more threads the system would start now.
@@ -155,11 +155,11 @@ void set_host_threads(int count) {
   limit_mkl_threads(size);
 }
 
-HostThreads::HostThreads() : count_(at::get_num_threads()) {}
+HostThreads::HostThreads() : count_(at::get_num_threads()), mkl_limit_(limit_mkl_threads(0)) {}
 
 void HostThreads::restore() const {
   set_openmp_threads(count_);
-  limit_mkl_threads(0);
+  limit_mkl_threads(mkl_limit_);
 }
 
 bool is_in_backward() { return torch::autograd::get_current_graph_task_id() >= 0; }

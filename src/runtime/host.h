@@ -22,14 +22,14 @@ int host_threads();
 // The count for ATen's kernels on the calling thread alone, or as many as the system will start.
 void set_host_threads(int count);
 
-// The calling thread's count, as it was when this was made.
+// The calling thread's counts, as they were when this was made. They must be restored.
 class HostThreads {
  public:
   HostThreads();
   void restore() const;
 
  private:
-  int count_;
+  int count_, mkl_limit_;
 };
 
 // Whether the calling thread is running a backward pass.

@@ -4,7 +4,10 @@
 // padding. Steps repeat, so a read can run what followed it last time. Its job changes nothing, and
 // the trace stays whole. If the script then records exactly those nodes with those scalars, their
 // results are there already. Otherwise only the value that was read is kept, and the forward pass
-// runs again. The same happens at a probe: the one read that shows us what follows it.
+// runs again.
+//
+// To learn a forecast, one read is a probe. It computes only its own value and leaves the trace
+// whole, so that we see the forward pass and what follows it in one graph.
 //
 // The caller holds the device's lock.
 #pragma once
@@ -54,7 +57,7 @@ class Lookahead {
   std::unordered_map<uint64_t, std::shared_ptr<const Forecast>> forecasts_;
   int64_t kept_nodes_ = 0;
   // A process's first reads are probed at once, so that its first steps need no more memory than
-  // the later ones. Where shapes change, only a trace that has come before is.
+  // the later ones. After those, a read is probed only when its trace comes a second time.
   int prompt_probes_ = 2;
   int64_t hits_ = 0, paused_reads_ = 0;
   int recent_misses_ = 0;

@@ -25,8 +25,11 @@ def install() -> None:
     Tensor.new = _NewMethod()  # type: ignore[method-assign, assignment, unused-ignore]
 
 
-def _new(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+def _new(tensor: Tensor, *args: Any, device: Any = None, **kwargs: Any) -> Tensor:
+    device = tensor.device if device is None else torch.device(device)
+    if device.type != "xla":
+        raise RuntimeError(f"new(): expected a device of type xla, but got {device}")
     if args and isinstance(args[0], Tensor):
-        return torch.sparse_coo_tensor(*args, dtype=tensor.dtype, device=tensor.device)
+        return torch.sparse_coo_tensor(*args, dtype=tensor.dtype, device=device)
     on_host = torch.empty(0, dtype=tensor.dtype, layout=torch.sparse_coo, device="cpu")
-    return on_host.new(*args, **kwargs).to(tensor.device)
+    return on_host.new(*args, **kwargs).to(device)

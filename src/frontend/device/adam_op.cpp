@@ -3,6 +3,8 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <torch/library.h>
 
+#include <unordered_map>
+
 #include "frontend/autograd/overrides.h"
 #include "frontend/device/watch.h"
 #include "frontend/ops/optimizers.h"
@@ -30,7 +32,12 @@ bool try_adam_step(at::TensorList weights, at::TensorList gradients, at::TensorL
     return false;
   }
   c10::List<double> counts;
-  for (const at::Tensor& step : steps) counts.push_back(*step.const_data_ptr<float>() + 1);
+  // A weight that is listed twice has one count, which then rises twice.
+  std::unordered_map<const float*, float> raised;
+  for (const at::Tensor& step : steps) {
+    const float* count = step.const_data_ptr<float>();
+    counts.push_back(++raised.try_emplace(count, *count).first->second);
+  }
   torch::jit::Stack stack{weights, gradients, exp_avgs,     exp_avg_sqs, counts,         rate,
                           beta1,   beta2,     weight_decay, epsilon,     decouples_decay};
   bool is_recorded = false;

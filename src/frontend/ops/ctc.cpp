@@ -1,4 +1,5 @@
-// The lengths are inputs of the program, so only the longest target decides what is compiled.
+// The lengths are inputs of the program, so new ones compile nothing unless the longest target
+// changes.
 #include "ir/ops/ctc.h"
 
 #include <numeric>

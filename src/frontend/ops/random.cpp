@@ -158,7 +158,8 @@ Outcome lower_bernoulli(Call& call, const Tensor& self, Randomness randomness) {
   return lower_bernoulli_by_tensor(call, self, self, randomness);
 }
 
-// One draw for each row. Each class waits for an exponential time at its rate, and the first wins.
+// One draw for each row, by an exponential race: each class waits for a random time that is
+// exponential with its weight as the rate, and the first wins.
 Outcome lower_multinomial(Call& call, const Tensor& weights, int64_t count, Unused /*replaces*/,
                           Randomness randomness) {
   constexpr int64_t kMostClasses = 1 << 24;  // Eager refuses more.

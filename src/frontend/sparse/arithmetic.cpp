@@ -40,10 +40,10 @@ bool are_alike(const at::Tensor& a, const at::Tensor& b) {
 at::Tensor with_values(const at::Tensor& tensor, const at::Tensor& values) {
   const auto [starts, indices, old_values] = parts_of(tensor);
   return from_parts({starts.defined() ? starts.clone() : starts, indices.clone(), values},
-                    tensor.layout(), tensor.sizes(), tensor.is_sparse() && tensor.is_coalesced());
+                    tensor.layout(), tensor.sizes(), has_merged_entries(tensor));
 }
 
-// Any of `out=` and the in-place forms.
+// Gives `out` the entries of `result`, and returns it.
 at::Tensor written_to(const at::Tensor& out, const at::Tensor& result) {
   take_parts(out, result);
   return out;

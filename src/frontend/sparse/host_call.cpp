@@ -33,8 +33,7 @@ void write_back(const at::Tensor& tensor, const at::Tensor& host) {
   Parts parts = parts_of(moved(host, tensor.device()));
   if (old_values.sizes() == parts.values.sizes() && old_values.is_non_overlapping_and_dense())
     parts.values = old_values.copy_(parts.values);
-  take_parts(tensor, from_parts(parts, host.layout(), host.sizes(),
-                                host.is_sparse() && host.is_coalesced()));
+  take_parts(tensor, from_parts(parts, host.layout(), host.sizes(), has_merged_entries(host)));
 }
 
 class HostCall {

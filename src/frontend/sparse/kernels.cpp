@@ -6,6 +6,7 @@
 #include "frontend/sparse/sparse.h"
 #include "frontend/storage/storage.h"
 #include "runtime/aten_call.h"
+#include "runtime/host.h"
 
 namespace markstep::frontend {
 namespace sparse {
@@ -47,6 +48,10 @@ constexpr std::string_view kPortableForCoo[] = {"_sparse_coo_tensor_with_dims",
 // These are the overloads of those that do touch data.
 constexpr std::string_view kNotPortable[] = {"add.out", "mul.out"};
 constexpr std::string_view kBetweenDevices[] = {"_to_copy", "copy_", "copy_sparse_to_sparse_"};
+// These replace a tensor's entries on the host, where the recovery from a failure cannot undo it.
+constexpr std::string_view kReplacingEntries[] = {"add.out", "zero_", "copy_sparse_to_sparse_"};
+// They have no kernel of their own for compressed tensors, and build one without `make_compressed`.
+constexpr std::string_view kCompressedFactories[] = {"zeros", "zeros_like"};
 
 bool is_among(std::span<const std::string_view> names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
@@ -74,6 +79,17 @@ bool run_if_mixed(const c10::OperatorHandle& op, Stack& stack) {
   return false;
 }
 
+// Eager would have raised before it came to this write. A backward pass need not wait, since the
+// gradients of a failed step are dropped.
+void raise_before_replacing(const at::Tensor& written) {
+  if (!written.is_xla() || !is_sparse(written) || is_in_backward()) return;
+  const at::Tensor values = parts_of(written).values;
+  if (values.numel() == 0) return;
+  Device& owner = device_of(values.storage());
+  owner.finish_checks();
+  owner.raise_failure();
+}
+
 void mix_or_run_on_host(const c10::OperatorHandle& op, Stack* stack) {
   if (!run_if_mixed(op, *stack)) run_on_host(op, stack);
 }
@@ -83,7 +99,8 @@ class SparseKernel final : public c10::OperatorKernel {
   SparseKernel(std::string_view overload, Key on_cpu)
       : on_cpu_(on_cpu),
         recorder_(recorder_of(overload)),
-        crosses_devices_(is_among(kBetweenDevices, overload)) {
+        crosses_devices_(is_among(kBetweenDevices, overload)),
+        replaces_entries_(is_among(kReplacingEntries, overload)) {
     const std::string_view name = overload.substr(0, overload.find('.'));
     is_portable_ =
         is_among(kPortable, name) || (on_cpu == Key::SparseCPU && is_among(kPortableForCoo, name) &&
@@ -92,8 +109,12 @@ class SparseKernel final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
     if (!crosses_devices_ && run_if_mixed(op, *stack)) return;
-    if (is_portable_) return op.callBoxedForDispatchKey(on_cpu_, *stack);
     const size_t arity = op.schema().arguments().size();
+    if (replaces_entries_) {
+      const size_t written = op.schema().arguments().back().is_out() ? arity - 1 : 0;
+      raise_before_replacing(torch::jit::peek(*stack, written, arity).toTensor());
+    }
+    if (is_portable_) return op.callBoxedForDispatchKey(on_cpu_, *stack);
     auto result = recorder_ != nullptr ? recorder_(torch::jit::last(*stack, arity)) : std::nullopt;
     if (!result) return run_on_host(op, stack);
     torch::jit::drop(*stack, arity);
@@ -104,10 +125,10 @@ class SparseKernel final : public c10::OperatorKernel {
  private:
   Key on_cpu_;
   Recorder recorder_;
-  bool crosses_devices_, is_portable_ = false;
+  bool crosses_devices_, replaces_entries_, is_portable_ = false;
 };
 
-// Every compressed tensor is made by this op, whose own kernel knows a fixed list of devices.
+// PyTorch's kernel for this op knows a fixed list of devices.
 at::Tensor make_compressed(const at::Tensor& starts, const at::Tensor& indices,
                            const at::Tensor& values, at::IntArrayRef shape,
                            std::optional<c10::ScalarType> dtype, std::optional<c10::Layout> layout,
@@ -140,7 +161,11 @@ void register_sparse(torch::Library& device, torch::Library& autograd) {
                                          std::make_unique<sparse::SparseKernel>(overload, on_cpu)));
     }
   }
-  for (torch::Library* each : {&device, &autograd, &library("aten", Key::SparseCsrXLA)})
+  torch::Library& compressed = library("aten", Key::SparseCsrXLA);
+  for (const std::string_view name : sparse::kCompressedFactories)
+    compressed.impl(std::string(name).c_str(),
+                    CppFunction::makeFromBoxedFunction<sparse::run_on_host>());
+  for (torch::Library* each : {&device, &autograd, &compressed})
     each->impl("_sparse_compressed_tensor_unsafe", sparse::make_compressed);
   own_library().def("_pad_when_coalescing", sparse::pad_when_coalescing);
 }

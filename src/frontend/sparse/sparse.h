@@ -24,6 +24,8 @@ struct Parts {
   at::Tensor starts, indices, values;
 };
 Parts parts_of(const at::Tensor& tensor);
+// Whether it is a coalesced COO tensor.
+bool has_merged_entries(const at::Tensor& tensor);
 // A tensor on the parts' device, which shares them.
 at::Tensor from_parts(const Parts& parts, c10::Layout layout, at::IntArrayRef shape,
                       bool is_coalesced = false);

@@ -48,11 +48,11 @@ void set_parts(const at::Tensor& tensor, const Parts& parts, at::IntArrayRef sha
   impl.set_coalesced(is_coalesced);
 }
 
+}  // namespace
+
 bool has_merged_entries(const at::Tensor& tensor) {
   return tensor.is_sparse() && impl_of<at::SparseTensorImpl>(tensor).coalesced();
 }
-
-}  // namespace
 
 Parts parts_of(const at::Tensor& tensor) {
   if (is_compressed(tensor)) {

@@ -170,6 +170,7 @@ bool has_compatible_shallow_copy_type(const Tensor& self, const Tensor& from) {
     return (tensor.is_cpu() || tensor.is_xla() || tensor.is_cuda()) &&
            tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested();
   };
+  if (self.key_set() == from.key_set()) return true;
   return is_plain(self) && is_plain(from) &&
          self.key_set().has(c10::DispatchKey::Python) ==
              from.key_set().has(c10::DispatchKey::Python);

@@ -24,14 +24,17 @@ void for_each_term(const ConvolutionSpec& spec, Visit visit) {
     const int64_t channel = at % spec.result.channels, pixel = at / spec.result.channels;
     for (int64_t tap = 0; tap < spec.taps(); ++tap) {
       const int64_t y = spec.rows.position(pixel / spec.result.width % spec.result.height,
-tap % spec.plane_taps() / spec.columns.size);
+                                           tap % spec.plane_taps() / spec.columns.size);
       const int64_t x = spec.columns.position(pixel % spec.result.width, tap % spec.columns.size);
       const kernels::Planes& planes = spec.planes;
       const int64_t image = pixel / spec.result.pixels();
       const int64_t z = planes.window.position(image % planes.result, tap / spec.plane_taps());
-      if (z < 0 || z >= planes.input || y < 0 || y >= spec.input.height || x < 0 || x >= spec.input.width) continue;
+      if (z < 0 || z >= planes.input || y < 0 || y >= spec.input.height || x < 0 ||
+          x >= spec.input.width)
+        continue;
       const int64_t source =
-          ((image / planes.result * planes.input + z) * spec.input.height + y) * spec.input.width + x;
+          ((image / planes.result * planes.input + z) * spec.input.height + y) * spec.input.width +
+          x;
       for (int64_t c = 0; c < in; ++c) {
         visit(source * spec.input.channels + channel / out * in + c,
               (channel * spec.taps() + tap) * in + c, at);
@@ -87,7 +90,7 @@ class Convolutions : public ProductTest {
     const auto go = [&](Direction direction, const kernels::ContractionOperands& operands,
                         int64_t width) {
       spec.direction = direction;
-      run_both_ways(*kernels.convolution(spec), operands, width);
+      run_both_ways(*kernels.convolution(spec), operands, spec.is_of_volumes() ? 0 : width);
     };
     const int64_t out = spec.result.channels;
     if (spec.direction == Direction::kBothGrads) {
@@ -155,7 +158,9 @@ TEST_P(Convolutions, WithRandomWindows) {
 TEST_P(Convolutions, OfVolumesWithRandomWindows) {
   for (int round = 0; round < 40; ++round) {
     const Window planes = random_window(), rows = random_window(), columns = random_window();
-    ConvolutionSpec spec = spec_of(between(1, 2), {between(rows.span(), 9), between(columns.span(), 11), between(1, 19)}, between(1, 19), rows, columns);
+    ConvolutionSpec spec = spec_of(
+        between(1, 2), {between(rows.span(), 9), between(columns.span(), 11), between(1, 19)},
+        between(1, 19), rows, columns);
     spec.partitioner = any_machine();
     if (planes != Window{}) check(of_volumes(spec, between(planes.span(), 9), planes));
   }
@@ -163,7 +168,8 @@ TEST_P(Convolutions, OfVolumesWithRandomWindows) {
 
 TEST_P(Convolutions, WinogradOfVolumes) {
   for (const Window planes : {kSame, Window{3, 2, 0}, Window{2, 1, 2, 2}}) {
-    const ConvolutionSpec spec = of_volumes(spec_of(2, {between(11, 14), 16, 48}, 32, kSame, kSame), 5, planes);
+    const ConvolutionSpec spec =
+        of_volumes(spec_of(2, {between(11, 14), 16, 48}, 32, kSame, kSame), 5, planes);
     Trio<Floats> given = operands_for(spec);
     check(by_winograd(spec), given);
     const Trio<Floats> direct = run(spec, given), fast = run(by_winograd(spec), given);

@@ -116,7 +116,8 @@ TEST_P(Indexing, SampledMatmulGivesZeroForRowsOutOfRange) {
   constexpr int64_t kEntries = 900, kHeight = 17, kHeads = 3;
   for (const int64_t length : {1, 7, 16, 45}) {
     const int64_t width = kHeads * length;
-    const std::vector<int64_t> rows = random_indices(kEntries, kHeight), columns = random_indices(kEntries, kHeight);
+    const std::vector<int64_t> rows = random_indices(kEntries, kHeight),
+                               columns = random_indices(kEntries, kHeight);
     const Floats left = random_floats(kHeight * width), right = random_floats(kHeight * width);
     Doubles want(kEntries * kHeads);
     for (int64_t entry = 0; entry < kEntries; ++entry) {
@@ -127,7 +128,8 @@ TEST_P(Indexing, SampledMatmulGivesZeroForRowsOutOfRange) {
     }
     Floats got = unwritten(kEntries * kHeads);
     kernels.sampled_matmul({kEntries, kHeight, kHeight, width, kHeads},
-                           {left.data(), right.data(), rows.data(), columns.data(), got.data()}, workers);
+                           {left.data(), right.data(), rows.data(), columns.data(), got.data()},
+                           workers);
     ASSERT_TRUE(is_close(got, want));
   }
 }

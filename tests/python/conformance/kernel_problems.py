@@ -320,7 +320,7 @@ def rows_of_classes(dice):
 
 def message_passing(dice):
     targets, edges, heads, width = dice.size(300), dice.size(1100), dice.size(4), dice.size(140)
-    nodes, kind = dice.size(300), dice.choice(["plain", "edge", "head", "scores", "sparse", "csr"])
+    nodes, kind = dice.size(300), dice.choice(["plain", "edge", "head", "element", "scores", "sparse", "csr"])
     spelling, onto_zeros = dice.choice(["scatter", "index_add", "index_put"]), dice.chance(0.7)
     ends = torch.tensor([[dice.randrange(most) for _ in range(edges)] for most in (nodes, targets)])
 
@@ -340,7 +340,8 @@ def message_passing(dice):
         if kind == "scores":
             return (messages * get("keys", (targets, heads, width))[target]).sum(-1)
         if kind != "plain":
-            messages = get("weights", (edges, heads if kind == "head" else 1, 1)) * messages
+            each = {"edge": (1, 1), "head": (heads, 1), "element": (heads, width)}[kind]
+            messages = get("weights", (edges, *each)) * messages
         shape = (targets, heads, width)
         start = x.new_zeros(shape) if onto_zeros else get("start", shape)
         if spelling == "scatter":
@@ -390,8 +391,7 @@ def truncated_spectrum(dice):
             kept = torch.fft.ifftshift(kept, axes) if kind == "centred" else kept
             result = torch.fft.ifftn(kept, dim=axes, norm=norm)
             result = result.real + 2 * result.imag
-        # A constant gradient has a spectrum of zeros, of which any transform gives only rounding.
-        return result.to(x.dtype) * get("window", result.shape[2:])
+        return result.to(x.dtype)
 
     batch = dice.size(9)
     text = f"{kind} spectrum, {norm}: {channels} of {sides} to {new_sides}, keeping {corners}"

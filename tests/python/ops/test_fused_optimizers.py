@@ -95,3 +95,17 @@ def test_any_non_zero_flag_skips_a_syncfree_step(device):
     optimizer = syncfree.Adam([weight], 0.1)
     optimizer.step(found_inf=torch.tensor(2.0).to(device))
     assert (weight.tolist(), optimizer.state[weight]["step"].item()) == ([1, 1, 1], 0)
+
+
+@pytest.mark.filterwarnings("ignore:optimizer contains a parameter group with duplicate")
+def test_adam_counts_a_weight_that_is_listed_twice_as_eager_does():
+    def program(device, sync):
+        weight = torch.randn(5).to(device).requires_grad_()
+        optimizer = torch.optim.Adam([weight, weight], 0.1)
+        for _ in range(3):
+            weight.grad = torch.randn(5).to(device)
+            optimizer.step()
+            sync()
+        return weight.detach(), optimizer.state[weight]["step"].item()
+
+    check_program(program)

@@ -116,6 +116,30 @@ def test_a_bad_index_leaves_the_table_as_it_was(device):
     assert torch.equal(table.weight.detach().cpu(), before)
 
 
+@pytest.mark.parametrize("is_related", [True, False])
+def test_a_failed_step_leaves_a_sparse_momentum_as_it_was(is_related):
+    def program(device):
+        table = TABLES["embedding"]().to(device)
+        optimizer = OPTIMIZERS["momentum"](table.parameters())
+        train(table, optimizer, device, 2)
+
+        def bad_step():
+            optimizer.zero_grad()
+            ids = torch.tensor([1, 48]).to(device)
+            loss = table(ids + 1).sum()
+            rows = table(ids + 2)
+            (rows.sum() if is_related else loss).backward()
+            optimizer.step()
+            torch_xla.sync(wait=True)
+
+        with pytest.raises(IndexError):
+            bad_step()
+        train(table, optimizer, device, 2)
+        return (table.weight,)
+
+    check(program)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_sparse_matrix_times_a_dense_one_is_recorded(layout):
     def program(device):
@@ -193,6 +217,7 @@ def test_other_ops_on_compressed_layouts(layout):
         x = LAYOUTS[layout](mostly_zeros(6, 4).to(device))
         twin = x.clone()
         twin.values().mul_(2)
+        assert torch.zeros_like(x).layout == x.layout
         left = torch.randn(3, 6).to(device)
         return x, twin, x.t(), x.to_dense(), x.to_sparse(), x.sin(), x.detach(), left @ x, x[1], -x
 
@@ -205,6 +230,15 @@ def test_compressed_tensors_are_built_from_device_tensors():
         built = torch.sparse_csr_tensor(*parts, (2, 3), device=device)
         blocks = mostly_zeros(4, 6).to(device).to_sparse_bsr((2, 3))
         return built, torch.sparse_csr_tensor(*parts, check_invariants=True), blocks
+
+    check(program)
+
+
+def test_data_can_be_assigned():
+    def program(device):
+        x = with_repeats(device)
+        x.data = x.coalesce() * 2
+        return x, x.new(device=x.device)
 
     check(program)
 

@@ -59,7 +59,13 @@ class Script:
 
     def forward_and_backward(self, step, oddity):
         tokens, labels = self.batch(step, oddity)
+        if self.habit == "moves a window":
+            # The first offset equals a start in the backward pass, and the next is far beyond it.
+            corpus = torch.zeros(9_000_000, dtype=torch.uint8).to(self.place)
+            tokens = tokens + corpus[step * 1_200_000 :][:160].view(4, 40)
         hidden = self.model(tokens, self.habit)
+        if self.habit == "moves a window":
+            hidden, labels = hidden[:, :-1], labels[:, 1:]
         loss = F.cross_entropy(self.model.head(hidden).flatten(0, 1), labels.flatten())
         value = loss.item() if self.reads else None
         if self.habit == "reads twice":
@@ -109,6 +115,7 @@ class Script:
 HABITS = {
     "repeats": (STEPS - 2, 0),
     "reads twice": (STEPS - 2, 0),
+    "moves a window": (STEPS - 2, 0),
     "clips": (STEPS - 2, 0),
     "updates by hand": (STEPS - 2, 0),
     "never syncs": (STEPS - 3, 0),

@@ -123,3 +123,14 @@ def test_reading_a_copy_of_a_ready_value_runs_nothing(device):
     assert twin.cpu().tolist() == [[0, 2, 4], [6, 8, 10]]
     assert samples("ExecuteTime") == 0
     assert (x + twin).cpu().tolist() == [[1, 5, 9], [13, 17, 21]]
+
+
+def test_a_small_read_leaves_the_callers_threads_as_they_were(device):
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        counts = torch.__config__.parallel_info()
+        assert torch.ones(3).to(device).cumsum(0).sum().item() == 6
+        assert torch.__config__.parallel_info() == counts
+    finally:
+        torch.set_num_threads(before)

@@ -141,3 +141,23 @@ def test_indices_sort_stably(length, span):
             torch.randint(-span, span, (2 * length,)).to(device)[::2].sort(stable=True)
         )
     )
+
+
+def test_an_offset_does_not_leak_into_other_frequencies(plan_of):
+    def program(leaf, _device):
+        return (torch.fft.rfft(leaf(32, 2000).detach().round() + 1000)[:, 1:3] * 1,)
+
+    assert "= fft(" not in plan_of(program)
+
+
+@pytest.mark.parametrize("is_affine", [True, False])
+def test_instance_norm_under_a_gradient_penalty(is_affine):
+    def program(device, _sync):
+        norm = nn.InstanceNorm2d(3, affine=is_affine).to(device)
+        x, weights = torch.randn(2, 2, 3, 4, 5).to(device)
+        score = norm(x.requires_grad_()).relu_().mul(weights).sum()
+        gradient = torch.autograd.grad(score, x, create_graph=True)[0]
+        (score + gradient.square().sum()).backward()
+        return x.grad, [each.grad for each in norm.parameters()]
+
+    check_program(program, 1e-4)

@@ -18,23 +18,24 @@ def install() -> None:
 
 
 def _adam(original: Callable[..., None], *lists: Any, **options: Any) -> None:
-    if torch.compiler.is_compiling() or not _try_step(lists, options):
-        original(*lists, **options)
-
-
-def _try_step(lists: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    if len(lists) != 6 or not lists[0] or has_torch_function(lists[0]) or not lists[0][0].is_xla:
-        return False
+    if torch.compiler.is_compiling() or len(lists) != 6:
+        return original(*lists, **options)
+    weights, gradients, averages, squares, _, counts = lists
     numbers = list(map(options.get, _NUMBERS))
-    if (
-        any(map(options.get, _OTHER_FORMS))
-        or options.get("foreach") is False
-        or options.get("grad_scale") is not None
-        or options.get("found_inf") is not None
-        or not {float, int}.issuperset(map(type, numbers))
-        or set(map(type, lists[5])) != {torch.Tensor}
-    ):
-        return False
+    is_default_form = (
+        weights
+        and not has_torch_function(weights)
+        and weights[0].is_xla
+        and not any(map(options.get, _OTHER_FORMS))
+        and options.get("foreach") is not False
+        and options.get("grad_scale") is None
+        and options.get("found_inf") is None
+        and {float, int}.issuperset(map(type, numbers))
+        and set(map(type, counts)) == {torch.Tensor}
+    )
     decouples = bool(options.get("decoupled_weight_decay"))
-    step = torch.ops.markstep._try_adam_step.default
-    return bool(step(*lists[:4], lists[5], *numbers, decouples))
+    if is_default_form and torch.ops.markstep._try_adam_step.default(
+        weights, gradients, averages, squares, counts, *numbers, decouples
+    ):
+        return None
+    return original(*lists, **options)

@@ -19,19 +19,21 @@ def install() -> None:
     wrap(importlib.import_module("torch.optim._functional"), "sparse_adam", _update)
 
 
-def _update(
-    original: Callable[..., None], params: list[Tensor], grads: list[Tensor], *args: Any, **kw: Any
-) -> None:
-    # Both autograd and PyTorch's check of invariants would see the padding.
-    if (
-        torch.compiler.is_compiling()
-        or not any(each.is_xla and each.is_sparse for each in grads)
-        or torch.is_grad_enabled()
-        or torch.sparse.check_sparse_tensor_invariants.is_enabled()  # type: ignore[no-untyped-call, unused-ignore]
-    ):
-        return original(params, grads, *args, **kw)
+def _update(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    if torch.compiler.is_compiling() or len(args) < 3 or not _may_pad(*args[1:3]):
+        return original(*args, **kwargs)
     padded = torch.ops.markstep._pad_when_coalescing(True)
     try:
-        return original(params, grads, *args, **kw)
+        return original(*args, **kwargs)
     finally:
         torch.ops.markstep._pad_when_coalescing(padded)
+
+
+def _may_pad(grads: list[Tensor], states: list[Tensor]) -> bool:
+    """False where autograd, a check of invariants or a kernel on the host would see the padding."""
+    return (
+        any(each.is_xla and each.is_sparse for each in grads)
+        and all(grad.dtype == state.dtype for grad, state in zip(grads, states, strict=False))
+        and not torch.is_grad_enabled()
+        and not torch.sparse.check_sparse_tensor_invariants.is_enabled()  # type: ignore[no-untyped-call, unused-ignore]
+    )

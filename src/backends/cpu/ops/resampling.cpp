@@ -89,8 +89,8 @@ Blend merged(const Blend& outer, const Blend& inner, int64_t inner_length) {
   return both;
 }
 
-// `how_along(axis)` gives the window or the kind of resizing. The kernel's columns are the last
-// axis, and its rows are all the others.
+// `how_along(axis)` gives the window, the pad or the kind of resizing. The kernel's columns are the
+// last axis, and its rows are all the others.
 template <bool kGrad>
 std::unique_ptr<kernels::Contraction> resampling(const auto& how_along, const Site& site) {
   MS_INVARIANT(site.type(0).dtype == DType::kF32, "no kernel resamples {}", site.type(0));

@@ -76,8 +76,13 @@ Values sparse_operands(Value messages, const RowSelection& targets) {
   for (size_t side = 0; side < factors.size(); ++side) {
     const Value weights = factors[1 - side];
     const auto heads = heads_of(weights, messages.shape(), targets.entries());
-    Values operands = heads ? operands_for(factors[side]) : Values{};
-    if (!heads || operands.empty()) continue;
+    // The kernel's vectors run along a head, or else across heads of one element each.
+    constexpr int64_t kLeastHeadLength = 4;
+    if (!heads ||
+        (*heads > 1 && *heads < targets.width && *heads * kLeastHeadLength > targets.width))
+      continue;
+    Values operands = operands_for(factors[side]);
+    if (operands.empty()) continue;
     operands.push_back(reshape(weights, {targets.entries(), *heads}));
     return operands;
   }

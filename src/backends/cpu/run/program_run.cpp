@@ -59,7 +59,7 @@ class ProgramRun {
     }
     workers_.rest();
     failures_.poison_outputs();
-    // Recovery may give an output other memory.
+    // After a failure, recovery may replace an output's memory, whose capacity would then be wrong.
     if (!failures_.is_sound()) return;
     for (const auto& [output, bytes] : capacities_) job_.outputs[output]->capacity = bytes;
   }
@@ -121,7 +121,9 @@ class ProgramRun {
       capacities_.emplace_back(output, old.capacity);
       return old.memory;
     }
-    return allocate(capacities_.emplace_back(output, bytes + bytes / 4).second);
+    constexpr int64_t kMostSpareBytes = int64_t{16} << 20;
+    capacities_.emplace_back(output, bytes + std::min(bytes / 4, kMostSpareBytes));
+    return allocate(capacities_.back().second);
   }
 
   void attempt(size_t index) {

@@ -106,6 +106,18 @@ void sum_part(const float* dense, const float* weights, const SparseMatmulSpec& 
   }
 }
 
+// A whole row, where each element has a weight of its own.
+template <class T, class Sum>
+void sum_products(const T* dense, const Sum* weights, int64_t width, SparseEntries entries,
+                  Sum* __restrict sums) {
+  std::fill_n(sums, width, 0);
+  for (const SparseEntry& entry : entries) {
+    const T* __restrict terms = dense + entry.column * width;
+    const Sum* __restrict factors = weights + entry.number * width;
+    for (int64_t at = 0; at < width; ++at) sums[at] += factors[at] * static_cast<Sum>(terms[at]);
+  }
+}
+
 // Writes the result's rows [first, last), given all their entries in the order of the rows.
 template <class T, class Sum>
 void sum_rows(const SparseMatmulSpec& spec, const SparseMatmulOperands& operands,
@@ -121,14 +133,19 @@ void sum_rows(const SparseMatmulSpec& spec, const SparseMatmulOperands& operands
     const int64_t ahead = std::min({at + kSlicesAhead, start + 8 * kSlicesAhead, count});
     for (fetched = std::max(fetched, start); fetched < ahead; ++fetched) {
       prefetch_slice(dense + entries[fetched].column * width, width);
-      if (weights != nullptr) __builtin_prefetch(weights + entries[fetched].number * spec.heads);
+      if (weights != nullptr)
+        prefetch_slice(weights + entries[fetched].number * spec.heads, spec.heads);
     }
     std::fill(result + first * width, result + row * width, 0);
+    first = row + 1;
+    if (spec.heads > 1 && length == 1) {
+      sum_products(dense, weights, width, entries.subspan(start, at - start), result + row * width);
+      continue;
+    }
     for (int64_t head = 0; head < spec.heads; ++head) {
       sum_part(dense + head * length, weights != nullptr ? weights + head : nullptr, spec,
                entries.subspan(start, at - start), length, result + row * width + head * length);
     }
-    first = row + 1;
   }
   std::fill(result + first * width, result + last * width, 0);
 }

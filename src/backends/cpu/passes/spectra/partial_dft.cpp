@@ -68,6 +68,9 @@ bool PartialDft::beats_fft() const {
   constexpr int64_t kLanes = 16;
   // Small transforms take less time than the many kernels that would replace them.
   constexpr int64_t kLeastElements = 1 << 14;
+  // The rounding error of a direct sum grows faster with its length than an FFT's.
+  constexpr int64_t kMostTerms = 2048;
+  if (std::ranges::max(reordered(read_.shape(), stages_)) > kMostTerms) return false;
   if (read_.is_empty() || product(signal_) < kLeastElements) return false;
   const Dims places = inverse_order(memory_order_);
   Dims shape = reordered(read_.shape(), memory_order_);
@@ -90,6 +93,12 @@ bool PartialDft::beats_fft() const {
                     (kPerElement + kPerButterfly * std::log2(length));
 }
 
+double PartialDft::scale_along(int64_t axis) const {
+  const auto length = static_cast<double>(signal_[axis]);
+  if (op_.normalisation == Fft::kNone) return 1;
+  return 1 / (op_.normalisation == Fft::kByN ? length : std::sqrt(length));
+}
+
 PartialDft::ComplexParts PartialDft::matrix(Graph& graph, int64_t axis) const {
   const auto length = static_cast<double>(signal_[axis]);
   const Value rows = along_axis(indices_in(graph, written_.axes[axis]), 0, 2);
@@ -99,9 +108,7 @@ PartialDft::ComplexParts PartialDft::matrix(Graph& graph, int64_t axis) const {
   const Value steps = cast(where(turns * 2 > length, turns - length, turns), DType::kF32);
   const bool is_forward = op_.kind == Fft::kForward || op_.kind == Fft::kFromReal;
   const Value angles = steps * ((is_forward ? -2 : 2) * std::numbers::pi / length);
-  Value scale = constant_like(angles, op_.normalisation == Fft::kNone  ? 1
-                                      : op_.normalisation == Fft::kByN ? 1 / length
-                                                                       : 1 / std::sqrt(length));
+  Value scale = constant_like(angles, scale_along(axis));
   if (op_.kind == Fft::kToReal && axis == op_.axes.back()) {
     // Each of the other frequencies also stands for its mirror image.
     scale = where(equal(fmod(columns * 2, length), 0), scale, scale * 2);
@@ -110,22 +117,43 @@ PartialDft::ComplexParts PartialDft::matrix(Graph& graph, int64_t axis) const {
   return {cos(angles) * scale, sines * scale};
 }
 
+PartialDft::ComplexParts PartialDft::multiplied(ComplexParts z, int64_t axis, int64_t place) const {
+  const auto [cosines, sines] = matrix(z.real.graph(), axis);
+  if (z.imaginary) {
+    const Value stacked = concat({z.real, z.imaginary}, place);
+    return {multiply_along(concat({cosines, -sines}, 1), stacked, place),
+            multiply_along(concat({sines, cosines}, 1), stacked, place)};
+  }
+  const int64_t count = cosines.shape()[0];
+  const Value stacked = multiply_along(concat({cosines, sines}, 0), z.real, place);
+  return {narrow(stacked, place, 0, count), narrow(stacked, place, count, count)};
+}
+
+// An FFT cancels a signal's offset exactly, where rounded cosines would leak it into every
+// frequency. So the first element is taken from all, and only its constant term is added back.
+PartialDft::ComplexParts PartialDft::transformed(ComplexParts z, int64_t axis,
+                                                 int64_t place) const {
+  if (read_.axes[axis].count() != signal_[axis] ||
+      (op_.kind == Fft::kToReal && axis == op_.axes.back()))
+    return multiplied(z, axis, place);
+  const ComplexParts offset{narrow(z.real, place, 0, 1),
+                            z.imaginary ? narrow(z.imaginary, place, 0, 1) : Value()};
+  z.real = z.real - offset.real;
+  if (z.imaginary) z.imaginary = z.imaginary - offset.imaginary;
+  z = multiplied(z, axis, place);
+  const Value frequencies = indices_in(z.real.graph(), written_.axes[axis]);
+  const Value is_constant = along_axis(equal(frequencies, 0), place, z.real.rank());
+  const double total = static_cast<double>(signal_[axis]) * scale_along(axis);
+  z.real = z.real + where(is_constant, offset.real * total, 0);
+  if (offset.imaginary) z.imaginary = z.imaginary + where(is_constant, offset.imaginary * total, 0);
+  return z;
+}
+
 Value PartialDft::emit(Value x) const {
   x = permute(x, memory_order_);
   ComplexParts z = is_complex(x.dtype()) ? ComplexParts{real(x), imag(x)} : ComplexParts{x, {}};
   const Dims places = inverse_order(memory_order_);
-  for (const int64_t axis : stages_) {
-    const auto [cosines, sines] = matrix(x.graph(), axis);
-    const int64_t place = places[axis], count = cosines.shape()[0];
-    if (z.imaginary) {
-      const Value stacked = concat({z.real, z.imaginary}, place);
-      z.real = multiply_along(concat({cosines, -sines}, 1), stacked, place);
-      z.imaginary = multiply_along(concat({sines, cosines}, 1), stacked, place);
-    } else {
-      const Value stacked = multiply_along(concat({cosines, sines}, 0), z.real, place);
-      z = {narrow(stacked, place, 0, count), narrow(stacked, place, count, count)};
-    }
-  }
+  for (const int64_t axis : stages_) z = transformed(z, axis, places[axis]);
   const Value real_part = permute(z.real, places);
   return op_.kind == Fft::kToReal ? real_part
                                   : make_complex(real_part, permute(z.imaginary, places));

@@ -26,6 +26,10 @@ class PartialDft {
 
   // The transform's matrix along an axis, as [written, read].
   ComplexParts matrix(Graph& graph, int64_t axis) const;
+  double scale_along(int64_t axis) const;
+  // One stage, on a value that has `axis` at `place`.
+  ComplexParts multiplied(ComplexParts z, int64_t axis, int64_t place) const;
+  ComplexParts transformed(ComplexParts z, int64_t axis, int64_t place) const;
 
   Fft op_;
   Dims signal_;  // The shape, with the halved axis at its full length.
