@@ -30,6 +30,10 @@ class Outcome:
     def median_seconds(self) -> float:
         return statistics.median(each.seconds_per_step for each in self.measurements)
 
+    @property
+    def added_mib(self) -> int:
+        return self.measurements[-1].added_mib
+
 
 class _Worker:
     def __init__(self, process: "subprocess.Popen[bytes]", job: Job) -> None:
@@ -83,6 +87,12 @@ def _worker_process() -> Iterator["subprocess.Popen[bytes]"]:
         except subprocess.TimeoutExpired:
             process.kill()
             process.communicate()
+
+
+def fill_compile_cache(model: str) -> None:
+    """Lets a later race count the memory of `torch.compile`'s steps, and not of its compiler."""
+    with _worker_process() as process:
+        _Worker(process, Job(Engine.COMPILE, model, None, None, None))
 
 
 def compare(

@@ -50,6 +50,7 @@ class Compilation:
 class Measurement:
     seconds_per_step: float
     compilation: Compilation | None
+    added_mib: int  # How far the process's peak size has grown since before the model was built.
 
 
 def send(pipe: IO[bytes], message: object) -> None:

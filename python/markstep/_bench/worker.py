@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import re
 import sys
+from pathlib import Path
 from typing import IO
 
 import torch
@@ -11,6 +13,11 @@ from markstep._bench import workloads
 from markstep._bench.protocol import WARM_UP_STEPS, Engine, Job, Measurement, Ready, receive, send
 from markstep._bench.steps import CompiledStep, Step
 from markstep._support.errors import CommandError
+
+
+def _peak_mib() -> int:
+    # getrusage would also count the peak of the process that started this one.
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
 
 
 def _make_step(engine: Engine, workload: workloads.Workload) -> Step:
@@ -39,6 +46,7 @@ def _warm_up(job: Job) -> tuple[Step, Ready]:
 
 
 def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    idle_mib = _peak_mib()
     try:
         step, ready = _warm_up(receive(requests))
     except CommandError as error:
@@ -46,7 +54,8 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         return
     send(replies, ready)
     while True:
-        send(replies, Measurement(step.time(receive(requests)), step.compilation()))
+        seconds = step.time(receive(requests))
+        send(replies, Measurement(seconds, step.compilation(), _peak_mib() - idle_mib))
 
 
 def _main() -> None:

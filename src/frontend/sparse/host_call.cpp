@@ -76,8 +76,11 @@ class HostCall {
       // Kernels tell an in-place call by identity, so a tensor gets one copy.
       auto known = std::ranges::find_if(
           operands_, [&](const Operand& each) { return each.given.is_same(tensor); });
-      if (known == operands_.end())
+      if (known == operands_.end()) {
         known = operands_.insert(known, {tensor, moved(tensor, c10::kCPU)});
+        // A kernel may look at this to decide what it saves for its backward pass.
+        if (tensor.requires_grad()) known->host.set_requires_grad(true);
+      }
       known->is_written |= is_written;
       return known->host;
     });

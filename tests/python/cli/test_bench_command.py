@@ -74,7 +74,7 @@ def test_bad_workload(name, image_size, cause):
 
 def test_report_compares_medians_with_the_fastest_baseline():
     def outcome(*seconds):
-        measurements = [Measurement(value, Compilation(2, 0.0125, "avx2")) for value in seconds]
+        measurements = [Measurement(value, Compilation(2, 0.0125, "avx2"), 9) for value in seconds]
         return Outcome(Ready((8, 64), "SGD", 2, [0.5, 0.25]), measurements)
 
     outcomes = {
@@ -100,7 +100,7 @@ def test_threads_give_a_table_a_chart_and_an_image(monkeypatch, capsys, tmp_path
         threads = arguments[-1]
         seconds = {Engine.EAGER: 0.004 + 0.016 / threads, Engine.MARKSTEP: 0.008 / threads}
         ready = Ready((8, 64), "SGD", threads, [])
-        return {each: Outcome(ready, [Measurement(seconds[each], None)]) for each in seconds}
+        return {each: Outcome(ready, [Measurement(seconds[each], None, 9)]) for each in seconds}
 
     monkeypatch.setattr(bench, "compare", compare)
     image = tmp_path / "curve.svg"

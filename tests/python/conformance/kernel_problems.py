@@ -320,7 +320,10 @@ def rows_of_classes(dice):
 
 def message_passing(dice):
     targets, edges, heads, width = dice.size(300), dice.size(1100), dice.size(4), dice.size(140)
-    nodes, kind = dice.size(300), dice.choice(["plain", "edge", "head", "element", "scores", "sparse", "csr"])
+    nodes, kind = (
+        dice.size(300),
+        dice.choice(["plain", "edge", "head", "element", "scores", "sparse", "csr"]),
+    )
     spelling, onto_zeros = dice.choice(["scatter", "index_add", "index_put"]), dice.chance(0.7)
     ends = torch.tensor([[dice.randrange(most) for _ in range(edges)] for most in (nodes, targets)])
 

@@ -53,13 +53,16 @@ def twin(values, device, moves_host=False):
         if not isinstance(value, torch.Tensor):
             return value
         plain = value.detach()
+        target = device if value.is_xla or moves_host else "cpu"
+        if value.layout != torch.strided:
+            return plain.to(target, copy=True).requires_grad_(value.requires_grad)
         if value.is_conj() or value.is_neg():
             plain = plain.resolve_conj().resolve_neg()
         key = (plain.untyped_storage(), plain.dtype)
         if key not in storages:
             length = plain.untyped_storage().nbytes() // plain.element_size()
             whole = plain.as_strided((length,), (1,), 0)
-            storages[key] = whole.to(device if value.is_xla or moves_host else "cpu", copy=True)
+            storages[key] = whole.to(target, copy=True)
         moved = storages[key].as_strided(plain.shape, plain.stride(), plain.storage_offset())
         return moved.detach().requires_grad_(value.requires_grad)
 
@@ -72,7 +75,10 @@ def tensors_in(values):
 
 def shared_storages(tensors):
     """For each tensor, the first of the list that it shares memory with."""
-    storages = [tensor.untyped_storage() if tensor.numel() else object() for tensor in tensors]
+    storages = [
+        tensor.untyped_storage() if tensor.numel() and tensor.layout == torch.strided else object()
+        for tensor in tensors
+    ]
     return [next(i for i, other in enumerate(storages) if other is each) for each in storages]
 
 

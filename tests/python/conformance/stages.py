@@ -95,8 +95,8 @@ def assert_alike(got, want, strides, judge):
             assert is_close or not judge
             continue
         assert isinstance(ours, torch.Tensor)
-        assert (ours.dtype, ours.shape) == (eager.dtype, eager.shape)
-        if strides and eager.numel():
+        assert (ours.dtype, ours.shape, ours.layout) == (eager.dtype, eager.shape, eager.layout)
+        if strides and eager.numel() and eager.layout == torch.strided:
             assert ours.stride() == eager.stride()
         if judge:
             tolerance = TOLERANCES.get(eager.dtype, 0)
@@ -114,8 +114,8 @@ def assert_close(ours, eager, tolerance, is_rounding):
 
 
 def comparable(tensor):
-    """On the host, in a dtype that has arithmetic."""
-    tensor = tensor.detach().cpu()
+    """Dense and on the host, in a dtype that has arithmetic."""
+    tensor = tensor.detach().cpu().to_dense()
     if tensor.is_complex() and tensor.element_size() < 8:
         return torch.view_as_real(tensor.resolve_conj()).float()
     return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor

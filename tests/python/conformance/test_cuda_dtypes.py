@@ -6,7 +6,7 @@ from samples import name_of, spread, tensors_in
 from test_op_db import OPS, is_random
 from torch.utils._pytree import tree_map
 
-# Sparse tensors are refused.
+# A sparse op that runs on the host takes only the CPU's dtypes.
 LEFT_OUT = {"sparse.sampled_addmm"}
 # Their lowerings take the missing dtypes, but an empty tensor goes to the CPU's kernel.
 REFUSED_WHEN_EMPTY = {"abs", "nn.functional.softsign", "nansum", "nanmean"}

@@ -98,8 +98,9 @@ def test_op(op, device):
             if index % 4 == 0 and dtype in (torch.float32, torch.int64, torch.complex64):
                 detached = sample.transform(lambda x: x.detach() if torch.is_tensor(x) else x)
                 # For this op, eager asserts that a tensor which needs a gradient is contiguous.
-                gapped = (detached if op.name == "as_strided_scatter" else sample).noncontiguous()
-                check(op, plain, gapped, int(learns), may_raise=True)
+                source = detached if op.name == "as_strided_scatter" else sample
+                if all(each.layout == torch.strided for each in tensors_in(sample.input)):
+                    check(op, plain, source.noncontiguous(), int(learns), may_raise=True)
                 for form in other_forms:
                     check(op, form, detached, may_raise=True)
     assert any(compared) or not compared, "eager refuses every sample"

@@ -32,7 +32,7 @@ def _update(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
 def _may_pad(grads: list[Tensor], states: list[Tensor]) -> bool:
     """False where autograd, a check of invariants or a kernel on the host would see the padding."""
     return (
-        any(each.is_xla and each.is_sparse for each in grads)
+        any(each.is_sparse and each.device.type == "xla" for each in grads)
         and all(grad.dtype == state.dtype for grad, state in zip(grads, states, strict=False))
         and not torch.is_grad_enabled()
         and not torch.sparse.check_sparse_tensor_invariants.is_enabled()  # type: ignore[no-untyped-call, unused-ignore]

@@ -42,12 +42,14 @@ struct ExtremeSearch {
 
 Kernel small_extremes_kernel(const Site& site, const Dims& axes, bool is_max, bool gives_indices) {
   constexpr int64_t kMostElements = 1024;
+  constexpr int64_t kMostAxes = 64;  // ATen raises above this, as eager does.
   const Type &x = site.type(0), &result = site.result();
   const auto run = x.dtype == DType::kF32    ? &ExtremeSearch::run<float>
                    : x.dtype == DType::kI64  ? &ExtremeSearch::run<int64_t>
                    : x.dtype == DType::kBool ? &ExtremeSearch::run<uint8_t>
                                              : nullptr;
-  if (run == nullptr || x.numel() == 0 || x.numel() > kMostElements) return {};
+  if (run == nullptr || x.numel() == 0 || x.numel() > kMostElements || x.rank() > kMostAxes)
+    return {};
   ExtremeSearch search{element_offsets(result.shape, site.strides(0)),
                        element_offsets(result.shape, result.strides()),
                        element_offsets(reordered(x.shape, axes), reordered(site.strides(0), axes)),

@@ -6,6 +6,7 @@
 #include "ir/ops/indexing.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/movement.h"
+#include "ir/ops/reductions.h"
 
 namespace markstep::cpu::spectra {
 namespace {
@@ -130,14 +131,14 @@ PartialDft::ComplexParts PartialDft::multiplied(ComplexParts z, int64_t axis, in
 }
 
 // An FFT cancels a signal's offset exactly, where rounded cosines would leak it into every
-// frequency. So the first element is taken from all, and only its constant term is added back.
+// frequency. So the mean is taken from all elements, and only its constant term is added back.
 PartialDft::ComplexParts PartialDft::transformed(ComplexParts z, int64_t axis,
                                                  int64_t place) const {
   if (read_.axes[axis].count() != signal_[axis] ||
       (op_.kind == Fft::kToReal && axis == op_.axes.back()))
     return multiplied(z, axis, place);
-  const ComplexParts offset{narrow(z.real, place, 0, 1),
-                            z.imaginary ? narrow(z.imaginary, place, 0, 1) : Value()};
+  const ComplexParts offset{mean(z.real, {place}),
+                            z.imaginary ? mean(z.imaginary, {place}) : Value()};
   z.real = z.real - offset.real;
   if (z.imaginary) z.imaginary = z.imaginary - offset.imaginary;
   z = multiplied(z, axis, place);
