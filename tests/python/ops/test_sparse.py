@@ -304,3 +304,14 @@ def test_an_entry_outside_a_matrix_raises(device):
     matrix = torch.sparse_coo_tensor(indices, values, (3, 3), check_invariants=False)
     with pytest.raises(RuntimeError, match="column"):
         (matrix @ torch.ones(3, 2).to(device)).cpu()
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean", "amax", "amin"])
+def test_a_product_with_a_reduction_has_gradients(reduction):
+    def program(device):
+        matrix = mostly_zeros(7, 9).to_sparse_csr().to(device).requires_grad_()
+        dense = torch.randn(9, 5).to(device).requires_grad_()
+        product = torch.sparse.mm(matrix, dense, reduction)
+        return product, *torch.autograd.grad(product.square().sum(), (matrix, dense))
+
+    check(program)
