@@ -39,12 +39,11 @@ const int kDefaultThreads =
         ? at::get_num_threads()
         : 0;
 
-// From the OpenMP and the MKL that PyTorch has loaded. Null if it has none.
+// The program's own OpenMP or MKL comes first, as it does for PyTorch.
 template <class Signature>
 Signature* loaded_function(const char* name) {
-  static void* const kTorch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
   void* found = dlsym(RTLD_DEFAULT, name);
-  return reinterpret_cast<Signature*>(found != nullptr ? found : dlsym(kTorch, name));
+  return reinterpret_cast<Signature*>(found != nullptr ? found : torch_symbol(name));
 }
 
 void set_openmp_threads(int count) {
@@ -160,6 +159,11 @@ HostThreads::HostThreads() : count_(at::get_num_threads()), mkl_limit_(limit_mkl
 void HostThreads::restore() const {
   set_openmp_threads(count_);
   limit_mkl_threads(mkl_limit_);
+}
+
+void* torch_symbol(const char* name) {
+  static void* const kTorch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  return dlsym(kTorch, name);
 }
 
 bool is_in_backward() { return torch::autograd::get_current_graph_task_id() >= 0; }

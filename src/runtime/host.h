@@ -32,6 +32,9 @@ class HostThreads {
   int count_, mkl_limit_;
 };
 
+// From the libraries that PyTorch has loaded, such as OpenMP and MKL. Null if none has it.
+void* torch_symbol(const char* name);
+
 // Whether the calling thread is running a backward pass.
 bool is_in_backward();
 

@@ -401,6 +401,31 @@ def truncated_spectrum(dice):
     return Problem(text, compute, batch, elements=batch * channels * math.prod(sides))
 
 
+def whole_spectrum(dice):
+    """A filter over all frequencies, along any of the axes."""
+    sides = [dice.size(most) for most in dice.choice([(9, 900), (30, 70, 40), (6, 12, 20, 17)])]
+    axes = dice.sample(range(1, len(sides) + 1), dice.randint(1, len(sides)))
+    is_real, norm = dice.random() < 0.6, dice.choice(NORMALISATIONS)
+    lengths = [sides[axis - 1] + dice.choice([0, 0, 0, 1, 4]) for axis in axes]
+    precision = dice.choice([torch.float32, torch.float32, torch.float64])
+
+    def compute(get, n):
+        x = get("x", (n, *sides))
+        wide = torch.promote_types(x.dtype, precision)
+        spectrum = (torch.fft.rfftn if is_real else torch.fft.fftn)(x.to(wide), None, axes, norm)
+        # An imaginary part of its own would often have a gradient that is only rounding noise.
+        gains = get("gains", spectrum.shape[1:]).to(wide)
+        gains = torch.complex(gains, gains.sin())
+        if is_real:
+            return torch.fft.irfftn(spectrum * gains, lengths, axes, norm).to(x.dtype)
+        result = torch.fft.ifftn(spectrum * gains, lengths, axes, norm)
+        return (result.real + 2 * result.imag).to(x.dtype)
+
+    batch = dice.size(9)
+    text = f"spectrum of {sides} along {axes} to {lengths}, {is_real=}, {norm}, {precision}"
+    return Problem(text, compute, batch, elements=batch * math.prod(sides))
+
+
 def alignment(dice):
     steps, classes, batch, longest = dice.size(70), dice.size(40, 2), dice.size(9), dice.size(12)
     blank, is_padded = dice.choice([0, classes - 1]), dice.chance(0.5)
@@ -496,6 +521,7 @@ FAMILIES = [
     pooling,
     message_passing,
     truncated_spectrum,
+    whole_spectrum,
     alignment,
     attention,
     window_attention,

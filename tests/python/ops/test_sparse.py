@@ -100,7 +100,7 @@ def test_a_sparse_step_is_one_program_that_updates_in_place(device, kind, optimi
     assert met.executed_fallback_ops() == []
     assert met.counter_value("UncachedCompile") is None
     assert met.metric_data("ExecuteTime")[0] == 3
-    assert met.counter_value("DonatedBuffers") >= 3
+    assert (met.counter_value("DonatedBuffers") or met.counter_value("PluginDonatedBuffers")) >= 3
 
 
 def test_a_bad_index_leaves_the_table_as_it_was(device):

@@ -1,19 +1,22 @@
-// ATen transforms by MKL or by pocketfft, whichever PyTorch was built with.
+// Transforms run on PyTorch's MKL. Where it has pocketfft in its place, they go through ATen.
 #include "ir/ops/fft.h"
 
 #include "backends/cpu/emit/aten_kernel.h"
+#include "backends/cpu/emit/mkl_fft.h"
 
 namespace markstep::cpu {
 namespace {
 
 struct FourierTransforming {
-  // ATen reads any strides. It allocates its result, and MKL's has the transformed axes innermost.
+  // Both libraries work on signals that lie one after another.
   static Layout arrange(const Fft& op, LayoutRequest& node) {
-    const Dims& shape = node.result_shape();
-    return Layout::of(shape, Fft::batch_first_order(op.axes, shape.rank()));
+    const Dims order = Fft::batch_first_order(op.axes, node.type(0).rank());
+    node.require(0, Layout::of(node.type(0).shape, order));
+    return Layout::of(node.result_shape(), order);
   }
 
   static Kernel kernel(const Fft& op, const Site& site) {
+    if (Kernel direct = mkl_fft_kernel(op, site)) return direct;
     Dims batch_axes = Fft::batch_first_order(op.axes, site.result().rank());
     batch_axes.resize(batch_axes.size() - op.axes.size());
     const auto call = [&](std::string_view name, const AtenArgument& last) {
