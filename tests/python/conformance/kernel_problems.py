@@ -386,7 +386,8 @@ def truncated_spectrum(dice):
             spectrum = torch.fft.fftshift(spectrum, axes)
         kept = torch.zeros_like(spectrum)
         for index, corner in enumerate(itertools.product(*corners)):
-            parts = (get(f"{part} {index}", (channels, *modes)).to(wide) for part in "ri")
+            # One tensor, since the imaginary part's gradient may be nothing but rounding noise.
+            parts = get(f"weights {index}", (2, channels, *modes)).to(wide)
             kept[(..., *corner)] = spectrum[(..., *corner)] * torch.complex(*parts)
         if kind == "real":
             result = torch.fft.irfftn(kept, new_sides, axes, norm)

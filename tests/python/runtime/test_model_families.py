@@ -66,6 +66,17 @@ def test_only_a_few_modes_are_worth_matmuls(plan_of, modes, transforms):
     assert plan_of(program).count("= fft(") == transforms
 
 
+@pytest.mark.parametrize("sides", [(30,), (31,), (64,), (7, 37), (9, 30)])
+def test_the_gradient_of_a_real_transform_is_one_too(plan_of, sides):
+    def program(leaf, _device):
+        x = leaf(3, 7, 30)
+        # The gradient of the transform's own input is a view, which keeps its imaginary part.
+        spectrum = torch.fft.rfftn(2 * x, sides, norm="ortho")
+        return with_gradients(torch.view_as_real(spectrum), x)
+
+    assert re.findall(r"= fft\(\S+ (\w+)", plan_of(program)) == ["from_real", "to_real"]
+
+
 def test_a_window_that_moves_over_a_spectrum_compiles_once(device):
     spectrum = torch.randn(4, 99, dtype=torch.complex64).to(device)
     spectrum[:, 2:9].abs().sum().item()

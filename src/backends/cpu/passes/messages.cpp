@@ -26,9 +26,9 @@ std::optional<RowSelection> row_selection(Value result, const Dims& axes) {
   const auto inputs = operands_of(graph, result.id());
   const Value table(graph, inputs[0]), indices(graph, inputs[1]);
   const int64_t axis = axes[0], height = table.shape()[axis];
-  const int64_t width = product(std::span(table.shape()).subspan(axis + 1));
+  const int64_t width = elements_after(table.shape(), axis);
   if (axes.size() != 1 || width == 1 || height * width != table.type().numel() ||
-      product(std::span(indices.shape()).subspan(axis + 1)) != 1) {
+      elements_after(indices.shape(), axis) != 1) {
     return std::nullopt;
   }
   return RowSelection{table, indices, height, width};

@@ -37,6 +37,10 @@ inline bool is_zeros(const Graph& graph, ValueId value) {
   return filler != nullptr && filler->value == 0;
 }
 
+inline int64_t elements_after(const Dims& shape, int64_t axis) {
+  return product(std::span(shape).subspan(axis + 1));
+}
+
 // Given views of a cast, the same views of the cast's input.
 inline Value without_cast(Value value) {
   Graph& graph = value.graph();

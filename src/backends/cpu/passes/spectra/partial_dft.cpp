@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "backends/cpu/passes/patterns.h"
 #include "ir/ops/indexing.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/movement.h"
@@ -16,10 +17,6 @@ Value indices_in(Graph& graph, const IndexSet& set) {
   for (const auto [first, last] : set.runs)
     runs.push_back(markstep::emit(graph, Iota{last - first}) + static_cast<double>(first));
   return concat(runs, 0);
-}
-
-int64_t elements_after(const Dims& shape, int64_t axis) {
-  return product(std::span(shape).subspan(axis + 1));
 }
 
 // Multiplies each of x's vectors along `axis` by the matrix.
@@ -66,6 +63,7 @@ PartialDft::PartialDft(const Fft& op, const Type& input, const Box& nonzero, con
 // around it.
 bool PartialDft::beats_fft() const {
   constexpr double kPerMatrixElement = 500, kPerElement = 50, kPerButterfly = 5;
+  constexpr double kPerStagedElement = 20;  // For a stage's passes over memory.
   constexpr int64_t kLanes = 16;
   // Small transforms take less time than the many kernels that would replace them.
   constexpr int64_t kLeastElements = 1 << 14;
@@ -86,7 +84,10 @@ bool PartialDft::beats_fft() const {
     cost += static_cast<double>(count) *
             ((has_real_side ? 2 : 4) * static_cast<double>(product(shape)) * padding +
              kPerMatrixElement * static_cast<double>(shape[places[axis]]));
+    const int64_t elements_before = product(shape);
     shape[places[axis]] = count;
+    const int64_t staged = std::max(elements_before, product(shape));
+    cost += (has_real_side ? 1 : 2) * kPerStagedElement * static_cast<double>(staged);
     length *= static_cast<double>(signal_[axis]);
   }
   const double halves = op_.kind == Fft::kFromReal || op_.kind == Fft::kToReal ? 1 : 2;

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/passes/patterns.h"
 #include "backends/cpu/passes/spectra/partial_dft.h"
+#include "backends/cpu/passes/spectra/real_inverses.h"
 #include "ir/ops/movement.h"
 #include "ir/rewriter.h"
 #include "passes/simplify.h"
@@ -236,11 +237,12 @@ void truncate_spectra(Plan& plan) {
   const Graph& graph = plan.graph;
   NodeId first = 0;
   while (first < graph.node_count() && graph.op(first).as<Fft>() == nullptr) ++first;
-  if (first == graph.node_count() || plan.target.highest_precision) return;
-  spectra::Truncator truncator(graph);
-  if (!truncator.analyse()) return;
-  plan.graph = truncator.rewrite();
-  simplify(plan);  // Where only the real part of a result is read, the rest is dropped.
+  if (first == graph.node_count()) return;
+  if (spectra::Truncator truncator(graph); !plan.target.highest_precision && truncator.analyse()) {
+    plan.graph = truncator.rewrite();
+    simplify(plan);  // Where only the real part of a result is read, the rest is dropped.
+  }
+  plan.graph = spectra::with_real_inverses(plan.graph);
 }
 
 }  // namespace markstep::cpu
