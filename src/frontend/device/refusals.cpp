@@ -47,6 +47,13 @@ void require_supported(const c10::OperatorHandle& op, const at::Tensor& tensor) 
     refuse(op, tensor.key_set(), nullptr);
 }
 
+void refuse_two_devices(const c10::OperatorHandle& op, c10::Device first, c10::Device second) {
+  fail(ErrorKind::kRuntime,
+       text("{}: Expected all tensors to be on the same device, but found at least two devices, "
+            "{} and {}!",
+            op.schema().name(), first.str(), second.str()));
+}
+
 void register_refusals() {
   using torch::CppFunction;
   for (const Key key : {Key::NestedTensorXLA, Key::QuantizedXLA}) {

@@ -111,18 +111,17 @@ AtenCall::Argument CapturedCall::capture(const c10::IValue& value, const c10::Ar
 int CapturedCall::capture_tensor(const at::Tensor& tensor, const c10::Argument& declared,
                                  bool is_written) {
   if (!tensor.defined()) return -1;
-  const bool is_here = tensor.is_xla() && tensor.device().index() == device_index;
+  const c10::Device here(c10::kXLA, static_cast<c10::DeviceIndex>(device_index));
+  const bool is_here = tensor.device() == here;
   const bool is_number = tensor.is_cpu() && tensor.dim() == 0 && !is_written;
   const bool is_index = is_index_list(declared);
-  MS_REQUIRE(is_here || is_number || (tensor.is_cpu() && (is_index || traits.takes_host_tensors)),
-             "{}: Expected all tensors to be on the same device, but found at least two devices, "
-             "xla:{} and {}!",
-             call.op.schema().name(), device_index, tensor.device().str());
+  const bool may_stay_on_host = tensor.is_cpu() && (is_index || traits.takes_host_tensors);
+  if (!is_here && !is_number && !may_stay_on_host)
+    refuse_two_devices(call.op, here, tensor.device());
   require_supported(call.op, tensor);
   if (is_index && traits.selects_by_index)
     has_static_shapes &= tensor.scalar_type() != c10::kBool && tensor.scalar_type() != c10::kByte;
   if (is_index && !is_here && !is_number && !traits.takes_host_tensors) {
-    const c10::Device here(c10::kXLA, static_cast<c10::DeviceIndex>(device_index));
     return capture_tensor(tensor.to(here), declared, false);
   }
   needs_only_operands &= is_here || is_number;

@@ -1,6 +1,7 @@
 // Gives the device's sparse tensors a kernel wherever the CPU's have one.
 #include <torch/library.h>
 
+#include "frontend/device/refusals.h"
 #include "frontend/mixing/mixing.h"
 #include "frontend/registration.h"
 #include "frontend/sparse/sparse.h"
@@ -63,10 +64,7 @@ void require_one_device(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue
     for_each_tensor(value, [&](const at::Tensor& tensor) {
       if (!tensor.defined() || (tensor.is_cpu() && tensor.dim() == 0 && !is_sparse(tensor))) return;
       if (!first) first = tensor.device();
-      MS_REQUIRE(tensor.device() == *first,
-                 "{}: Expected all tensors to be on the same device, but found at least two "
-                 "devices, {} and {}!",
-                 op.schema().name(), first->str(), tensor.device().str());
+      if (tensor.device() != *first) refuse_two_devices(op, *first, tensor.device());
     });
   }
 }

@@ -108,6 +108,10 @@ std::unique_ptr<kernels::Contraction> resampling(const auto& how_along, const Si
 }
 
 struct FusedResampling {
+  static Layout arrange(const auto& /*op*/, LayoutRequest& node) {
+    return arrange_in_format(node, true);
+  }
+
   static OptionalInputs optional_inputs(const auto& /*op*/, const Site& /*site*/) { return {}; }
 
   // A block of a volume may read whole planes, which a prologue would compute many times.
@@ -128,10 +132,6 @@ struct EdgePadding : FusedResampling {
     return x.dtype == DType::kF32 ? Support::kNative : Support::kDecomposed;
   }
 
-  static Layout arrange(const auto& /*op*/, LayoutRequest& node) {
-    return arrange_in_format(node, true);
-  }
-
   template <bool kGrad>
   static auto contraction(const EdgePadOp<kGrad>& op, const Site& site) {
     return resampling<kGrad>([&](int64_t axis) { return PaddedAxis{op.edge, op.before[axis]}; },
@@ -141,10 +141,6 @@ struct EdgePadding : FusedResampling {
 
 // Only an average pool of float32 decomposes into these.
 struct SummingWindows : FusedResampling {
-  static Layout arrange(const auto& /*op*/, LayoutRequest& node) {
-    return arrange_in_format(node, true);
-  }
-
   template <bool kGrad>
   static auto contraction(const SumPoolOp<kGrad>& op, const Site& site) {
     return resampling<kGrad>([&](int64_t axis) { return op.windows[axis]; }, site);
