@@ -12,6 +12,14 @@ bool is_any_of(const Op& op) {
   return (... || (op.as<Ops>() != nullptr));
 }
 
+template <class... Ops>
+bool has_any_of(const Graph& graph) {
+  for (NodeId node = 0; node < graph.node_count(); ++node) {
+    if (is_any_of<Ops...>(graph.op(node))) return true;
+  }
+  return false;
+}
+
 inline std::span<const ValueId> operands_of(const Graph& graph, ValueId value) {
   return graph.inputs(graph.producer(value));
 }

@@ -30,6 +30,8 @@ constexpr int64_t kHugePage = int64_t{2} << 20;
 // Below this, malloc recycles well by itself.
 constexpr int64_t kLeastMapped = int64_t{64} << 10;
 constexpr int64_t kLeastCacheLimit = int64_t{16} << 20;
+// A smaller arena adds too little to the process to pay for a walk over the C heap.
+constexpr int64_t kLeastBytesWorthTrimming = int64_t{16} << 20;
 // Asking the container costs about as much as touching a few pages.
 constexpr int64_t kBytesBetweenLimitChecks = int64_t{4} << 20;
 constexpr int64_t kLeastScratchReserve = int64_t{128} << 20;
@@ -87,7 +89,7 @@ class Blocks {
     } else {
       release(std::exchange(kept.block, {}));
       // The host's copy of a model that has moved is often still resident, in the C heap.
-      if (bytes >= kLeastCacheLimit) trim_heap();
+      if (bytes >= kLeastBytesWorthTrimming) trim_heap();
       kept.block = fresh(bytes, true);
       if (kept.block.empty()) return {};
     }

@@ -1,7 +1,7 @@
 // Conversions between dtypes, and between values and their bits in memory.
 #include "backends/cpu/jit/value.h"
+#include "backends/cpu/kernels/api/float_to_integer.h"
 #include "backends/cpu/kernels/api/math_formulas.h"
-#include "backends/cpu/kernels/api/unsigned_casts.h"
 
 namespace markstep::jit {
 namespace {
@@ -52,7 +52,7 @@ std::optional<Value> as_integer(const Value& value, DType dtype, Int64Support su
   if (is_integer(value.dtype)) return from_int64(value.parts, dtype);
   if (value.dtype == kBool)
     return Value{dtype, joined(select(value.is_nonzero(), Term::of_bits(1), 0.0F), 0.0F)};
-  if (kernels::kUnsignedCastsSaturate && is_unsigned(dtype) && dtype != kU8) return std::nullopt;
+  if (kernels::kFloatToIntegerSaturates && is_unsigned(dtype) && dtype != kU8) return std::nullopt;
   const bool is_float32 = value.dtype != kF64;
   // PyTorch converts to the other dtypes by way of int64, which matters for a number out of range.
   if (dtype == kI8 || dtype == kI16 || dtype == kI32 || dtype == kU16) {

@@ -117,6 +117,19 @@ struct Formula {
   std::vector<Stream> streams;
   std::vector<kernels::Instruction> calls;
   std::vector<int> reduced;  // The stream that each of the loop's reductions reads.
+
+  // The first load or store of each stream that is worth prefetching, at the start of its vector.
+  std::vector<Step> prefetched_transfers() const {
+    std::vector<Step> transfers;
+    std::vector<bool> is_taken(streams.size());
+    for (const Step& step : steps) {
+      if (step.opcode != Opcode::kLoad && step.opcode != Opcode::kStore) continue;
+      if (streams[step.detail].access != Access::kDense || is_taken[step.detail]) continue;
+      is_taken[step.detail] = true;
+      transfers.emplace_back(step).part = 0;
+    }
+    return transfers;
+  }
 };
 
 }  // namespace markstep::jit

@@ -142,6 +142,7 @@ class KeyHeadSharer {
 }  // namespace
 
 void share_key_heads(Plan& plan) {
+  if (!has_any_of<Attention, AttentionGrads>(plan.graph)) return;
   const KeyHeadSharer sharer(plan.graph);
   if (sharer.has_work()) plan.graph = sharer.rewrite();
 }

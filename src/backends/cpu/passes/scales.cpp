@@ -28,16 +28,17 @@ std::vector<bool> delayable_products(const Graph& graph) {
     if (graph.op(node).is(kElementwise))
       is_delayed[graph.result(node)] = scales_by_a_number(graph, graph.result(node));
   }
-  std::vector<ValueId> bases(graph.value_count());
+  if (std::ranges::count(is_delayed, true) == 0) return is_delayed;
+  const auto keep = [&](ValueId value) {
+    is_delayed[before<Reshape, Permute>(graph, value)] = false;
+  };
   for (NodeId node = 0; node < graph.node_count(); ++node) {
-    const bool is_view = is_any_of<Reshape, Permute>(graph.op(node));
-    for (const ValueId result : graph.results(node))
-      bases[result] = is_view ? bases[graph.inputs(node)[0]] : result;
+    if (is_any_of<Reshape, Permute>(graph.op(node))) continue;
     for (const ValueId input : graph.inputs(node)) {
-      if (!is_view && !shrinks(graph, node, input)) is_delayed[bases[input]] = false;
+      if (!shrinks(graph, node, input)) keep(input);
     }
   }
-  for (const Output& output : graph.outputs()) is_delayed[bases[output.value]] = false;
+  for (const Output& output : graph.outputs()) keep(output.value);
   return is_delayed;
 }
 

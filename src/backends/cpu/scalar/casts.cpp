@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "backends/cpu/kernels/api/unsigned_casts.h"
+#include "backends/cpu/kernels/api/float_to_integer.h"
 #include "backends/cpu/scalar/elements.h"
 #include "support/error.h"
 
@@ -26,11 +26,11 @@ To saturated_to_32_bits(double number) {
 // Converts as PyTorch does.
 template <class From, class To>
 To converted(From x) {
-  if constexpr (kUnsignedCastsSaturate && !std::is_integral_v<From> && std::is_integral_v<To> &&
+  if constexpr (kFloatToIntegerSaturates && !std::is_integral_v<From> && std::is_integral_v<To> &&
                 sizeof(To) <= 4 && !std::is_same_v<To, bool> && !std::is_same_v<To, uint8_t>) {
     return saturated_to_32_bits<To>(c10::convert<double>(x));
   }
-  if constexpr (!kUnsignedCastsSaturate && !std::is_integral_v<From> && std::is_unsigned_v<To> &&
+  if constexpr (!kFloatToIntegerSaturates && !std::is_integral_v<From> && std::is_unsigned_v<To> &&
                 sizeof(To) >= 4) {
     const auto number = c10::convert<double>(x);
     if (sizeof(To) == 4 || number < 0) return static_cast<To>(c10::convert<int64_t>(number));

@@ -131,12 +131,7 @@ void Writer::write_sweep(Sweep sweep) {
 }
 
 void Writer::write_prefetches() {
-  std::vector<bool> is_done(formula_.streams.size());
-  for (Step step : formula_.steps) {
-    if (step.opcode != Opcode::kLoad && step.opcode != Opcode::kStore) continue;
-    if (formula_.streams[step.detail].access != Access::kDense || is_done[step.detail]) continue;
-    is_done[step.detail] = true;
-    step.part = 0;
+  for (const Step& step : formula_.prefetched_transfers()) {
     const Slot slot = memory_of(step, kOwnTransfer);
     for (int at = 0; at < sweep_.vectors * slot.step; at += kAlignment)
       code_.prefetch(slot.first.memory->plus(kPrefetchBytes + at));

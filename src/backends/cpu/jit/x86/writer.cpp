@@ -105,12 +105,7 @@ void Writer::write_sweep(Sweep sweep) {
 }
 
 void Writer::write_prefetches() {
-  std::vector<bool> is_done(formula_.streams.size());
-  for (Step step : formula_.steps) {
-    if (step.opcode != Opcode::kLoad && step.opcode != Opcode::kStore) continue;
-    if (formula_.streams[step.detail].access != Access::kDense || is_done[step.detail]) continue;
-    is_done[step.detail] = true;
-    step.part = 0;
+  for (const Step& step : formula_.prefetched_transfers()) {
     const Slot memory = memory_of(step, kRax);
     for (int64_t at = 0; at < sweep_.vectors * memory.step; at += kAlignment)
       code_.prefetcht0(memory.first.plus(kPrefetchBytes + at));
