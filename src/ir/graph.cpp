@@ -75,6 +75,11 @@ void Graph::reserve_like(const Graph& other) {
   outputs_.reserve(other.outputs_.size());
 }
 
+void Graph::shrink_to_fit() {
+  nodes_.shrink_to_fit();
+  edges_.shrink_to_fit();
+}
+
 // Everything moves towards the front, so nothing is overwritten before it is read.
 void Graph::keep_only(const std::vector<bool>& kept) {
   std::vector<ValueId> renumbered(value_count(), kNoValue);

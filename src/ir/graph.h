@@ -33,6 +33,7 @@ class Graph {
   void clear();
   // Makes room for as many nodes as `other` has.
   void reserve_like(const Graph& other);
+  void shrink_to_fit();
   // Drops the other nodes, which no kept node or output may use. The rest are numbered anew.
   void keep_only(const std::vector<bool>& kept);
   // Adds a node of another graph, with its types, on these inputs.

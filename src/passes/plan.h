@@ -71,6 +71,7 @@ struct Plan {
   BufferReuse reuse = {};
   // How much of what is alive at the step's peak should be computed again instead, from 0 to 1.
   double checkpointed_share = 0;
+  bool has_microbatches = false;
   std::vector<Access> accesses = {};  // Of each value, once layouts are chosen.
   std::unordered_map<ValueId, Part> parts = {};
   std::vector<FusedKernel> kernels = {};

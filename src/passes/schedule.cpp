@@ -61,6 +61,7 @@ class Scheduler {
     }
     if (frees_early) adjust_recorded_order(first_after_starts != 0);
     if (frees_early) find_wave_members();
+    if (frees_early) advance_late_producers();
     for (ValueId value = 0; value < plan.graph.value_count(); ++value) credit_last_reader(value);
   }
 
@@ -89,7 +90,7 @@ class Scheduler {
  private:
   struct State {
     NodeId recorded_at = 0;
-    NodeId due_at = 0;  // Its position in the order, which is later for a recomputation.
+    NodeId due_at = 0;  // Its position in the order, which may follow its first reader's.
     int64_t gain = 0;   // Bytes freed less bytes taken, were it to run now.
     int missing = 0;
     bool is_update = false;  // It writes an output that may overwrite an input.
@@ -238,6 +239,30 @@ class Scheduler {
       for_each_reader(plan_.kernels[index],
                       [&](const State& reader) { first_use = std::min(first_use, reader.due_at); });
       if (first_use != UINT32_MAX) states_[index].due_at = first_use;
+    }
+  }
+
+  // A loop of the forward pass may have taken in a small node of the backward pass. It is still due
+  // before its first reader, or all the work that is ready would run while that reader waits.
+  void advance_late_producers() {
+    std::vector<uint32_t> advanced(states_.size());
+    std::iota(advanced.begin(), advanced.end(), 0);
+    std::ranges::sort(advanced, std::greater(),
+                      [&](uint32_t each) { return states_[each].due_at; });
+    std::vector<uint32_t> writers(plan_.graph.value_count());
+    for (const uint32_t index : advanced) {
+      for (const ValueId value : plan_.kernels[index].writes) writers[value] = index;
+    }
+    while (!advanced.empty()) {
+      const uint32_t reader = advanced.back();
+      advanced.pop_back();
+      for (const ValueId value : plan_.kernels[reader].reads) {
+        State& writer = states_[writers[value]];
+        if (plan_.is_source(value) || writer.is_update || writer.due_at <= states_[reader].due_at)
+          continue;
+        writer.due_at = states_[reader].due_at;
+        advanced.push_back(writers[value]);
+      }
     }
   }
 

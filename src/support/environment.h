@@ -1,5 +1,5 @@
 // The table of the environment variables that the engine reads. The Python code has its own, in
-// python/markstep/_support/environment.py. A test compares both with docs/switches.md.
+// python/markstep/_support/environment.py. A test compares both with docs/environment.md.
 #pragma once
 
 #include <cstdint>
@@ -38,6 +38,9 @@ inline constexpr EnvironmentVariable kBfloat16{
     "MARKSTEP_BFLOAT16", "", "How to multiply bfloat16: widened, pairs or tiles."};
 inline constexpr EnvironmentVariable kMemoryBudget{
     "MARKSTEP_MEMORY_BUDGET", "", "The memory that a step's tensors may take, such as 1.5GiB."};
+inline constexpr EnvironmentVariable kMicrobatches{
+    "MARKSTEP_MICROBATCHES", "0",
+    "The most parts that a batch runs in. With 0 the compiler chooses."};
 inline constexpr EnvironmentVariable kSkip{"MARKSTEP_SKIP", "",
                                            "Compiler passes to turn off, separated by commas."};
 inline constexpr EnvironmentVariable kDump{

@@ -9,8 +9,10 @@
 #include "backends/cpu/passes/join.h"
 #include "backends/cpu/passes/key_heads.h"
 #include "backends/cpu/passes/layout.h"
+#include "backends/cpu/passes/lifetimes.h"
 #include "backends/cpu/passes/linear.h"
 #include "backends/cpu/passes/messages/messages.h"
+#include "backends/cpu/passes/microbatches/microbatches.h"
 #include "backends/cpu/passes/output_layer.h"
 #include "backends/cpu/passes/pair.h"
 #include "backends/cpu/passes/recompute.h"
@@ -61,6 +63,7 @@ const Pipeline kPipeline = {
     {"pair", pair_gradients},  // Before `recompute` puts nodes between the two.
     {"checkpoint", checkpoint_segments},
     {"recompute", recompute},
+    {"microbatches", split_batch},
     {"unalias", unalias_operands},
     {"layout", choose_layouts, choose_plain_layouts},  // Before fusion, which follows memory order.
     {"join", join_in_place},
@@ -97,14 +100,6 @@ int64_t allocated_bytes(const Plan& plan) {
   return total;
 }
 
-int64_t input_bytes(const Graph& graph) {
-  int64_t total = 0;
-  for (NodeId node = 0; node < graph.node_count(); ++node) {
-    if (graph.op(node).is(kSource)) total += graph.type(graph.result(node)).bytes();
-  }
-  return total;
-}
-
 // Checkpoints more and more of the step until it fits. If it never does, the smallest plan runs.
 Plan plan_within_memory(const Graph& graph, const CompileOptions& options) {
   constexpr double kLeastIncrease = 0.1;
@@ -124,6 +119,8 @@ Plan plan_within_memory(const Graph& graph, const CompileOptions& options) {
   }
   static Counter& checkpointed = counter("CheckpointedPrograms");
   if (best.checkpointed_share > 0) checkpointed.add();
+  static Counter& split = counter("MicrobatchedPrograms");
+  if (best.has_microbatches) split.add();
   return best;
 }
 
@@ -131,7 +128,7 @@ class CpuBackend final : public Backend {
  public:
   CompileOptions options() const override {
     return {host_threads(), environment::kSkip.value(), wants_highest_precision(),
-            environment::kMemoryBudget.value()};
+            text("{} {}", environment::kMemoryBudget.value(), asked_microbatches())};
   }
 
   std::shared_ptr<const Program> compile(const Graph& graph,
@@ -169,7 +166,10 @@ class CpuBackend final : public Backend {
 const Pipeline& pipeline() { return kPipeline; }
 
 std::unique_ptr<Backend> make_backend() {
-  chosen_kernels();  // A wrong MARKSTEP_ISA is refused at once.
+  // Wrong settings are refused at once, before there is any work to lose.
+  chosen_kernels();
+  asked_microbatches();
+  memory_budget();
   return std::make_unique<CpuBackend>();
 }
 

@@ -53,6 +53,7 @@ class Design:
     planted_in: str = "row"
     trains_head: bool = True
     repeats_keys: bool = False
+    microbatches: int = 0
 
     @classmethod
     def draw(cls, dice):
@@ -78,6 +79,7 @@ class Design:
             planted_in=dice.choice(["row", "row", "row", "weight"]),
             trains_head=dice.chance(0.5),
             repeats_keys=dice.chance(0.4),
+            microbatches=dice.choice([0, 2, 5]),
         )
         if design.planted == 1e30:
             design.planted_in = "row"
@@ -286,7 +288,8 @@ def check_design(design):
     autocast, model = PRECISIONS[design.precision], build(design)
     eager, exact = train(model, "cpu", dtype, autocast), train(model, "cpu", torch.double, None)
     for skipped in ("", SKIPPING_PASSES):
-        with mock.patch.dict(os.environ, MARKSTEP_SKIP=skipped):
+        parts = str(design.microbatches)
+        with mock.patch.dict(os.environ, MARKSTEP_SKIP=skipped, MARKSTEP_MICROBATCHES=parts):
             ours = train(model, "xla", dtype, autocast)
         assert ours.keys() == eager.keys()
         for name, got in ours.items():

@@ -1,7 +1,6 @@
 #include "backends/cpu/passes/checkpoint.h"
 
-#include <numeric>
-
+#include "backends/cpu/passes/lifetimes.h"
 #include "ir/ops/barrier.h"
 #include "ir/ops/views.h"
 #include "ir/rewriter.h"
@@ -16,9 +15,11 @@ constexpr int64_t kMostSegments = 256;
 class Checkpointer {
  public:
   explicit Checkpointer(const Graph& graph)
-      : graph_(graph), values_(graph.value_count()), rewriter_(graph) {
-    find_lives();
-    find_peak();
+      : graph_(graph),
+        lives_(graph),
+        values_(graph.value_count()),
+        rewriter_(graph),
+        peak_(lives_.peak().node) {
     measure_forward_pass();
   }
 
@@ -38,58 +39,26 @@ class Checkpointer {
 
  private:
   struct ValueState {
-    ValueId root = kNoValue;  // The computed value that it is a view of, or itself.
     ValueId second = kNoValue;
     // Only a root has the remaining fields.
-    NodeId last_use = 0, last_forward_use = 0;
-    bool lasts = false, is_dropped = false;
+    NodeId last_forward_use = 0;
+    bool is_dropped = false;
   };
 
-  bool is_dropped(ValueId value) const { return values_[values_[value].root].is_dropped; }
-  // The bytes that a value takes in the arena.
-  int64_t bytes(ValueId value) const {
-    return values_[value].root == value && !values_[value].lasts ? graph_.type(value).bytes() : 0;
-  }
-
-  void find_lives() {
-    for (NodeId node = 0; node < graph_.node_count(); ++node) {
-      const Op& op = graph_.op(node);
-      for (const ValueId result : graph_.results(node)) {
-        values_[result].root = op.is(kView) ? values_[graph_.inputs(node)[0]].root : result;
-        values_[result].lasts = op.is(kSource);
-        values_[result].last_use = values_[result].last_forward_use = node;
-      }
-      for (const ValueId input : graph_.inputs(node)) values_[values_[input].root].last_use = node;
-    }
-    for (const Output& output : graph_.outputs()) values_[values_[output.value].root].lasts = true;
-  }
-
-  // For each node, the bytes of the values that were made before it and live until `end(value)`.
-  std::vector<int64_t> bytes_passing(const auto& end) const {
-    std::vector<int64_t> passing(graph_.node_count() + 1);
-    for (ValueId value = 0; value < graph_.value_count(); ++value) {
-      passing[graph_.producer(value) + 1] += bytes(value);
-      passing[end(values_[value]) + 1] -= bytes(value);
-    }
-    std::partial_sum(passing.begin(), passing.end(), passing.begin());
-    return passing;
-  }
-
-  void find_peak() {
-    const auto live = bytes_passing([](const ValueState& each) { return each.last_use; });
-    peak_ = static_cast<NodeId>(std::ranges::max_element(live) - live.begin());
-  }
+  bool is_dropped(ValueId value) const { return values_[lives_.root(value)].is_dropped; }
 
   void measure_forward_pass() {
+    for (ValueId value = 0; value < graph_.value_count(); ++value)
+      values_[value].last_forward_use = graph_.producer(value);
     saved_before_.assign(peak_ + 1, 0);
     for (NodeId node = 0; node < peak_; ++node) {
       for (const ValueId input : graph_.inputs(node))
-        values_[values_[input].root].last_forward_use = node;
+        values_[lives_.root(input)].last_forward_use = node;
       saved_before_[node + 1] = saved_before_[node];
       for (const ValueId result : graph_.results(node))
-        saved_before_[node + 1] += values_[result].last_use >= peak_ ? bytes(result) : 0;
+        saved_before_[node + 1] += lives_.last_use(result) >= peak_ ? lives_.bytes(result) : 0;
     }
-    crossing_ = bytes_passing([](const ValueState& each) { return each.last_forward_use; });
+    crossing_ = lives_.bytes_passing([&](ValueId each) { return values_[each].last_forward_use; });
   }
 
   // The ends of all segments but the last. Each is the narrowest place near its share of the bytes.
@@ -135,8 +104,8 @@ class Checkpointer {
                                 [&](ValueId in) { return graph_.op_of(in).is(kWaits); }))
           continue;
         for (const ValueId result : graph_.results(node)) {
-          values_[result].is_dropped =
-              values_[result].last_forward_use < end && bytes(result) > total / kNegligibleRatio;
+          values_[result].is_dropped = values_[result].last_forward_use < end &&
+                                       lives_.bytes(result) > total / kNegligibleRatio;
         }
       }
     }
@@ -171,9 +140,10 @@ class Checkpointer {
   }
 
   const Graph& graph_;
+  Lifetimes lives_;
   std::vector<ValueState> values_;
   Rewriter rewriter_;
-  NodeId peak_ = 0;
+  NodeId peak_;
   // For each node up to the peak: the bytes that earlier nodes save for after the peak, and the
   // bytes that they pass to later nodes before it.
   std::vector<int64_t> saved_before_, crossing_;

@@ -41,6 +41,7 @@ class Fuser {
  private:
   struct Group {
     int stage = 0, size = 1;
+    int microbatch = 0;
     Cuts cuts = {};
     bool is_loop = false;
     bool stays_apart = false;  // It is not merged with loops that read the same values, since it
@@ -95,9 +96,20 @@ class Fuser {
            Implementations::of(graph_.op(node)).fusion_widths;
   }
 
+  // Each microbatch goes through the recorded nodes again. It has stages of its own, since a kernel
+  // that served two would keep the activations of both.
+  void notice_next_microbatch(NodeId node) {
+    const NodeId origin = graph_.origin(node);
+    if (!plan_.has_microbatches || std::exchange(last_origin_, origin) <= origin) return;
+    ++microbatch_;
+    for (const Group& group : groups_) first_stage_ = std::max(first_stage_, group.stage + 1);
+  }
+
   // Puts the node in the earliest stage in which it can run.
   void join_producers(NodeId node) {
-    Group group{.is_loop = is_loop_node(graph_, node)};
+    notice_next_microbatch(node);
+    Group group{
+        .stage = first_stage_, .microbatch = microbatch_, .is_loop = is_loop_node(graph_, node)};
     std::optional<Iteration> iteration;
     if (group.is_loop) iteration.emplace(plan_, node);
     c10::SmallVector<NodeId, 3> joinable;
@@ -157,7 +169,8 @@ class Fuser {
         is_fit &= &group == first && use.is_aligned;
       }
     }
-    return is_fit ? first : nullptr;
+    return is_fit && first->microbatch == group_of(graph_.producer(value)).microbatch ? first
+                                                                                      : nullptr;
   }
 
   // Goes back through the nodes of `reader`'s loop that are functions of one tensor. They can
@@ -219,7 +232,8 @@ class Fuser {
       return nullptr;
     }
     Group& loop = group_of(graph_.producer(root));
-    return loop.is_loop && fits_width(loop.cuts, nodes_[node].fusion_widths.before(input))
+    return loop.is_loop && loop.microbatch == group_of(node).microbatch &&
+                   fits_width(loop.cuts, nodes_[node].fusion_widths.before(input))
                ? &loop
                : nullptr;
   }
@@ -326,7 +340,8 @@ class Fuser {
   std::vector<NodeId> computed_;
   std::vector<NodeState> nodes_;
   std::vector<Group> groups_;
-  int contraction_count_ = 0;
+  int contraction_count_ = 0, microbatch_ = 0, first_stage_ = 0;
+  NodeId last_origin_ = 0;
   std::vector<c10::SmallVector<Use, 2>> uses_;
 };
 

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "backends/cpu/passes/iteration.h"
-#include "ir/ops/views.h"
+#include "ir/composites/attention.h"
+#include "ir/patterns.h"
 #include "ir/rewriter.h"
 
 namespace markstep {
@@ -18,13 +19,27 @@ constexpr uint32_t kLeastPause = 16;
 // `rematerialize` recurses through each view, so a longer chain of them is left as it is.
 constexpr uint32_t kMostViews = 32;
 
-// Views that keep every element, once.
-bool rearranges(const Op& op) { return op.as<Reshape>() != nullptr || op.as<Permute>() != nullptr; }
+// The views that a recomputation goes through. Most keep every element, once. The others repeat an
+// attention mask for each head, since PyTorch turns a boolean mask into floats anew in each layer.
+std::vector<bool> find_repeatable_views(const Graph& graph) {
+  std::vector<bool> is_repeatable(graph.node_count());
+  for (NodeId node = 0; node < graph.node_count(); ++node) {
+    const Op& op = graph.op(node);
+    is_repeatable[node] = is_any_of<Reshape, Permute>(op);
+    const AttentionOptions* attention = op.as<Attention>();
+    if (attention == nullptr) attention = op.as<AttentionGrads>();
+    if (attention == nullptr || !attention->has_mask) continue;
+    const NodeId mask = graph.producer(graph.inputs(node)[AttentionOptions::kMaskInput]);
+    if (graph.op(mask).as<Broadcast>() != nullptr) is_repeatable[mask] = true;
+  }
+  return is_repeatable;
+}
 
 class Recomputer {
  public:
   explicit Recomputer(const Graph& graph)
       : graph_(graph),
+        is_repeatable_view_(find_repeatable_views(graph)),
         lifetimes_(graph.value_count()),
         generations_(graph.node_count()),
         rewriter_(graph) {
@@ -42,7 +57,7 @@ class Recomputer {
       for (const ValueId input : graph_.inputs(node)) {
         const ValueId base = lifetimes_[input].base;
         const bool is_recomputed =
-            lifetimes_[base].is_dropped && is_late(base, node) && !rearranges(graph_.op(node));
+            lifetimes_[base].is_dropped && is_late(base, node) && !is_repeatable_view_[node];
         inputs.push_back(is_recomputed ? recomputed_for(node, input) : rewriter_.mapped(input));
       }
       rewriter_.copy(node, inputs);
@@ -52,7 +67,7 @@ class Recomputer {
 
  private:
   struct Lifetime {
-    ValueId base = kNoValue;  // The value that this one is a reshape or permute of, or itself.
+    ValueId base = kNoValue;  // The value that this one is a repeatable view of, or itself.
     uint32_t views = 0;       // How many views lead here from the base.
 
     // Only a base has the remaining fields.
@@ -88,7 +103,7 @@ class Recomputer {
       const Op& op = graph_.op(node);
       generations_[node] = generation;
       generation += is_computed(op) && !is_recomputable(node) ? 1 : 0;
-      if (rearranges(op)) {
+      if (is_repeatable_view_[node]) {
         const Lifetime& source = lifetimes_[graph_.inputs(node)[0]];
         if (source.views < kMostViews) {
           lifetimes_[graph_.result(node)] = {source.base, source.views + 1};
@@ -196,6 +211,7 @@ class Recomputer {
   }
 
   const Graph& graph_;
+  std::vector<bool> is_repeatable_view_;
   std::vector<Lifetime> lifetimes_;
   std::vector<uint32_t> generations_;
   bool drops_any_ = false;

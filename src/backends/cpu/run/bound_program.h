@@ -48,11 +48,12 @@ class BoundProgram final : public Program {
   // Whether the output's first bytes are those of the input that it extends.
   bool starts_with_input(size_t output) const;
 
-  const Plan plan;
+  Plan plan;  // Once the kernels are bound, it has no accesses.
   Workspace& workspace;
   const bool is_timed = environment::kKernelTimes.enabled();
   std::vector<BoundKernel> kernels;
   std::vector<Element> constants;
+  std::vector<Allocation> output_allocations;
   std::vector<size_t> first_writes;  // The kernel that first writes to each output's buffer.
   // For each output, the earliest recorded node that may still fail when that kernel begins.
   std::vector<int64_t> first_open_risks;

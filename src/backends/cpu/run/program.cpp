@@ -11,13 +11,19 @@ namespace markstep::cpu {
 
 BoundProgram::BoundProgram(Plan finished, Workspace& shared)
     : plan(std::move(finished)), workspace(shared), first_writes(plan.donated.size(), SIZE_MAX) {
-  for (const Output& output : plan.graph.outputs()) types_.push_back(plan.graph.type(output.value));
+  for (const Output& output : plan.graph.outputs()) {
+    types_.push_back(plan.graph.type(output.value));
+    output_allocations.push_back(plan.allocations[plan.root(output.value)]);
+  }
   for (size_t first = 0, count = 0; first < plan.kernels.size(); first += count) {
     count = count_independent_kernels(plan, first);
     add_kernel(std::span(plan.kernels).subspan(first, count));
   }
   find_risks();
   find_extended_inputs();
+  // The cache holds a program for long, and these are a third of its size.
+  plan.accesses = std::vector<Access>();
+  plan.graph.shrink_to_fit();
 }
 
 Program::Footprint BoundProgram::footprint() const {

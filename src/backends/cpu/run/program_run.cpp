@@ -95,8 +95,7 @@ class ProgramRun {
     int64_t donated = 0;
     for (size_t index = 0; index < job_.outputs.size(); ++index) {
       Buffer& output = *job_.outputs[index];
-      const Allocation allocation =
-          plan_.allocations[plan_.root(plan_.graph.outputs()[index].value)];
+      const Allocation allocation = program_.output_allocations[index];
       if (allocation.kind == Allocation::Kind::kArena) {
         output.memory = Memory(arena_, arena_.get() + allocation.at);
         output.arena = arena_;
