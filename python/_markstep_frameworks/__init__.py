@@ -9,6 +9,10 @@ acts only when one of them is imported.
 import os
 import sys
 
+TYPE_CHECKING = False  # Importing `typing` would be slow.
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+
 # Each of these packages reads USE_TORCH_XLA once, as it is imported.
 _READERS_OF_THE_SWITCH = ("accelerate.utils", "transformers.utils")
 # These have no switch. They try to import `torch_xla`, and do without it if that fails.
@@ -86,26 +90,33 @@ def _script_names_torch_xla() -> bool:
 
 
 class _Watcher:
-    """An import finder that finds nothing."""
+    """An import finder that finds only the one module that needs a patch."""
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        global _script_uses_torch_xla  # noqa: PLW0603
-        if name != "torch_xla" and name not in _READERS_OF_THE_SWITCH:
-            return
-        if is_plain_script():
-            _script_uses_torch_xla = _script_names_torch_xla()
-        if name in _READERS_OF_THE_SWITCH:
-            if "USE_TORCH_XLA" not in os.environ and _should_hide_from(name):
-                os.environ.update({"USE_TORCH_XLA": "off", _MARK: "1"})
-        elif (framework := probing_framework()) in _WITHOUT_A_SWITCH and _should_hide_from(
-            framework
-        ):
-            raise ModuleNotFoundError(
-                "torch_xla stays hidden from frameworks while a GPU is visible, and under "
-                "`markstep run`. To use the xla device, import torch_xla first, or set "
-                "PJRT_DEVICE.",
-                name=name,
-            )
+    def find_spec(
+        self, name: str, path: object = None, target: object = None
+    ) -> "ModuleSpec | None":
+        if name == "accelerate.utils.operations":
+            from _markstep_frameworks import accelerate_patch
+
+            return accelerate_patch.find_spec(name, path)
+        if name == "torch_xla" or name in _READERS_OF_THE_SWITCH:
+            _hide_if_unwanted(name)
+        return None
+
+
+def _hide_if_unwanted(imported: str) -> None:
+    global _script_uses_torch_xla  # noqa: PLW0603
+    if is_plain_script():
+        _script_uses_torch_xla = _script_names_torch_xla()
+    if imported in _READERS_OF_THE_SWITCH:
+        if "USE_TORCH_XLA" not in os.environ and _should_hide_from(imported):
+            os.environ.update({"USE_TORCH_XLA": "off", _MARK: "1"})
+    elif (framework := probing_framework()) in _WITHOUT_A_SWITCH and _should_hide_from(framework):
+        raise ModuleNotFoundError(
+            "torch_xla stays hidden from frameworks while a GPU is visible, and under "
+            "`markstep run`. To use the xla device, import torch_xla first, or set PJRT_DEVICE.",
+            name=imported,
+        )
 
 
 def _should_hide_from(framework: str | None) -> bool:

@@ -104,16 +104,24 @@ def trl():
     rows = {"prompt": [f"{word} " for word in WORDS], "chosen": TEXTS[:12], "rejected": TEXTS[12:]}
     pairs = Dataset.from_dict(rows)
 
-    def train(kind, dataset, **more):
+    def train(kind, dataset, options=None, **more):
         torch.manual_seed(0)
-        arguments = getattr(trl, f"{kind}Config")(FOLDER / kind, **TRAINING)
+        arguments = getattr(trl, f"{kind}Config")(FOLDER / kind, **TRAINING, **options or {})
         make = getattr(trl, f"{kind}Trainer")
         return trained(make(model, args=arguments, train_dataset=dataset, **more))
 
+    # Sampling from the device's stream gives other words. So there is one choice, and the rewards
+    # differ by position.
+    def reward(completions, **_):
+        return [float(n + len(each)) for n, each in enumerate(completions)]
+
+    greedy = {"num_generations": 2, "max_completion_length": 4, "top_k": 1, "beta": 0.1}
+    greedy |= {"scale_rewards": "none", "loss_type": "dr_grpo", "weight_decay": 0.1}
     return {
         "sft": train("SFT", Dataset.from_dict({"text": TEXTS})),
         "dpo": train("DPO", pairs, peft_config=LoraConfig(r=2)),
         "reward": train("Reward", pairs),
+        "grpo": train("GRPO", pairs.select_columns("prompt"), greedy, reward_funcs=reward),
     }
 
 
@@ -257,6 +265,7 @@ def sentence_transformers():
 
     return {
         "ranking": embed(losses.MultipleNegativesRankingLoss),
+        "cached": embed(lambda m: losses.CachedMultipleNegativesRankingLoss(m, mini_batch_size=2)),
         "reranker": rerank(),
     }
 

@@ -64,6 +64,7 @@ def on_replicas(run):
 
 def accelerate():
     from accelerate import Accelerator
+    from accelerate.utils import gather_object
 
     def run(folder, epochs, resumes):
         accelerator, model = Accelerator(), network()
@@ -83,6 +84,8 @@ def accelerate():
             accelerator.gather_for_metrics((model(x).argmax(1) == y).float()) for x, y in loader
         ]
         assert len(torch.cat(hits)) == 128
+        names = gather_object([f"rank {accelerator.process_index}"])
+        assert names == [f"rank {n}" for n in range(accelerator.num_processes)]
         return weights(model), torch.cat(hits).mean().item()
 
     on_replicas(run)

@@ -9,9 +9,11 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 
 from markstep._distributed import replicas
 from markstep._runtime import rng
+from markstep._runtime.device_type import device_type
 from markstep._runtime.devices import device_count
 from markstep._runtime.native import engine
 from markstep._torch.patching import wrap
@@ -21,6 +23,17 @@ def install() -> None:
     # Both ways of seeding look this helper up at each call.
     wrap(torch.random, "_seed_custom_device", _seed)
     _fork_devices_too()
+    if _is_the_default_accelerator():
+        defaults: Any = torch.utils.checkpoint.set_device_states.__kwdefaults__
+        defaults["device_type"] = "xla"
+
+
+def _is_the_default_accelerator() -> bool:
+    """Whether device numbers that come with no device type can only mean ours.
+
+    Code that was written for CUDA takes them from its tensors, to save and replay random states.
+    """
+    return device_type() == "CUDA" or torch.cuda.device_count() + torch.xpu.device_count() == 0
 
 
 def seed_devices(seed: int) -> None:
@@ -59,9 +72,11 @@ def _fork_devices_too() -> None:
         given = signature.bind(*args, **kwargs).arguments
         # For `xla` the caller has chosen the devices, and for `meta` nothing is forked.
         is_wanted = given.get("enabled", True) and given.get("device_type") not in ("xla", "meta")
+        if given.get("devices") and not given.get("device_type") and _is_the_default_accelerator():
+            given["devices"] = []  # They are forked here.
         with ExitStack() as forks:
             for index in _own_devices() if is_wanted else ():
                 forks.enter_context(rng.fork_rng(index))
-            yield from original(*args, **kwargs)
+            yield from original(**given)
 
     holder.cell_contents = fork_with_devices

@@ -54,6 +54,7 @@ def test_state_of_another_generator_is_refused():
         pytest.param(lambda: torch.random.fork_rng(device_type="xla"), True, id="torch"),
         pytest.param(fork_rng, True, id="default"),
         pytest.param(lambda: fork_rng(devices=[]), True, id="host"),
+        pytest.param(lambda: fork_rng([0]), True, id="by-number"),
         pytest.param(lambda: fork_rng([], False), False, id="torch-disabled"),
     ],
 )
@@ -61,6 +62,13 @@ def test_fork_rng(fork, restores):
     with fork():
         inside = draw()
     assert (draw() == inside) == restores
+
+
+def test_a_state_that_checkpointings_helpers_save_is_replayed_with_no_device_type(device):
+    saved = torch.utils.checkpoint.get_device_states(torch.ones(1, device=device))
+    first = draw()
+    torch.utils.checkpoint.set_device_states(*saved)
+    assert draw() == first
 
 
 def test_fork_rng_undoes_a_seed_also_after_an_exception():
