@@ -47,7 +47,7 @@ endef
 test: install $(VENV)/.test-requirements
 	$(call build_for_tests,$(BUILD),markstep_tests)
 	$(BUILD)/markstep_tests --gtest_brief=1
-	OMP_WAIT_POLICY=PASSIVE $(VENV)/bin/pytest -q --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=PASSIVE $(VENV)/bin/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-full: install $(VENV)/.test-requirements
 	$(VENV)/bin/pytest -q --full tests/python/conformance

@@ -89,8 +89,8 @@ class SplitFinder {
     } else if (op_.is(kReduction)) {
       const size_t results = op_.as<Reduce>() != nullptr ? 1 : 2;
       add(Dims(results, axis), [&](size_t /*index*/) { return axis; });
-    } else if (op_.as<Matmul>() != nullptr && result().rank() == 3 && axis == 0) {
-      add_aligned();
+    } else if (op_.as<Matmul>() != nullptr) {
+      if (result().rank() == 3 && axis == 0) add_aligned();
     }
   }
 
