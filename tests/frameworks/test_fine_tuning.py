@@ -10,16 +10,17 @@ from subprocesses import run_python
 EXAMPLE = Path(__file__).parents[2] / "examples" / "fine_tune_language_model.py"
 
 
-def fine_tune(**variables):
+def fine_tune(*flags, **variables):
     """Returns the generated text and the losses."""
-    lines = run_python(EXAMPLE, "--steps", 3, "--tokens", 4, timeout=1800, **variables).stdout
+    lines = run_python(EXAMPLE, "--steps", 3, "--tokens", 4, *flags, **variables).stdout
     *_, text, report = lines.splitlines()
     return text, json.loads(report)["losses"]
 
 
 @pytest.fixture(scope="module")
 def eager():
-    return fine_tune(USE_TORCH_XLA="0")
+    # In bfloat16, eager takes several minutes a step on a CPU with no AVX-512.
+    return fine_tune("--float32", USE_TORCH_XLA="0")
 
 
 @pytest.mark.parametrize("budget", ["", "8GiB"])

@@ -49,6 +49,18 @@ def broadcast(
     return _record("broadcast", f"{name}(from {root})", tensors, members, root=root)
 
 
+def take_own_broadcast(tensors: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+    """Gives the root's tensors the memory layout in which the other replicas receive them.
+
+    A sum follows its operand's layout. With two layouts, the replicas would round a norm of their
+    weights differently, and drift apart.
+    """
+    for tensor, value in zip(tensors, values, strict=True):
+        if tensor.device == value.device and 0 not in tensor.stride():
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.data.copy_(value)
+
+
 def gather(name: str, tensors: Sequence[Tensor], members: Sequence[int]) -> list[Tensor]:
     """Stacks the members' tensors along a new first dimension."""
     if len(members) == 1:

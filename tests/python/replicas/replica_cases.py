@@ -670,3 +670,20 @@ def test_train_command_resumes_each_replica_exactly(tmp_path):
 def test_train_command_refuses_more_replicas_than_devices(capsys):
     assert main(["train", "--replicas", "5"]) == 1
     assert "cannot start 5 replicas: the device count is 4" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("broadcasts", [False, True])
+def test_the_root_of_a_broadcast_rounds_a_norm_of_the_weights_as_the_others_do(broadcasts):
+    def train(ordinal, _):
+        generator = torch.Generator().manual_seed(ordinal)
+        weights = [torch.randn(48, 32, 2, 2, generator=generator).to("xla") for _ in range(8)]
+        if broadcasts:
+            xm.collective_broadcast(weights)
+        optimizer = torch.optim.SGD([each.requires_grad_() for each in weights], 0.1)
+        for each in weights:
+            each.grad = torch.ones_like(each)
+        xm.reduce_gradients(optimizer) if broadcasts else xm.optimizer_step(optimizer)
+        return torch.stack([each.detach().square().sum() for each in weights]).tolist()
+
+    first, second = on_replicas(train)
+    assert first == second
