@@ -69,9 +69,9 @@ after_cell = []
 events = types.SimpleNamespace(register=lambda name, callback: after_cell.append(callback))
 markstep.load_ipython_extension(types.SimpleNamespace(events=events))
 markstep.install()
-model = torch.nn.Linear(512, 512)
+model = torch.nn.Conv2d(16, 16, 3)
 for cell in range(2):
-    model(torch.ones(2, 512)).sum().backward()
+    model(torch.ones(8, 16, 32, 32)).sum().backward()
     after_cell[0](None)
     print("end of cell", file=sys.stderr)
 """
@@ -79,11 +79,11 @@ for cell in range(2):
 FOR_XLA = """
 import torch
 
-reference = torch.nn.Linear(512, 512)
+reference = torch.nn.Conv2d(16, 16, 3)
 import torch_xla
 import torch_xla.debug.metrics as metrics
 
-reference(torch.ones(2, 512)).sum().backward()
+reference(torch.ones(8, 16, 32, 32)).sum().backward()
 model = torch.nn.Linear(512, 512).to(torch_xla.device())
 model(torch.ones(2, 512, device="xla")).sum().backward()
 torch.optim.SGD(model.parameters()).step()
@@ -111,7 +111,7 @@ def test_data_parallel_agrees_with_reducing_by_hand(tmp_path, command):
 
 def test_a_notebook_gets_the_summary_after_the_cell_that_changed_it():
     lines = run_python("-c", NOTEBOOK).stderr.splitlines()
-    said = "markstep: Linear ran on the device (1 backward pass)."
+    said = "markstep: Conv2d ran on the device (1 backward pass)."
     assert lines[:3] == [said, "end of cell", "end of cell"]
 
 
