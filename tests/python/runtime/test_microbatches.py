@@ -128,7 +128,7 @@ x = torch.randn(8, 384, 256).to("xla")
 for _ in range(4):
     layer = nn.Sequential(nn.Linear(256, 1024), nn.GELU(), nn.Linear(1024, 256)).to("xla")
     for name, each in layer.named_parameters():
-        each.requires_grad_("bias" in name)
+        each.requires_grad_("bias" in name or "trains all" in sys.argv)
     heads = (x + layer(x)).unflatten(-1, (4, 64)).transpose(1, 2)
     x = nn.functional.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2).flatten(2)
 if "mixes" in sys.argv:
@@ -150,7 +150,11 @@ def test_a_large_batch_is_split_unasked_if_that_saves_memory():
     (whole, unsplit), (peak, split) = fine_tune(parts="1"), fine_tune()
     assert (unsplit, split) == (None, 1)
     assert peak < 0.6 * whole
-    assert fine_tune("mixes")[1] is None
+
+
+@pytest.mark.parametrize("word", ["mixes", "trains all"])
+def test_a_batch_stays_whole_if_a_split_saves_nothing_or_costs_too_much(word):
+    assert fine_tune(word)[1] is None
 
 
 def test_a_bad_count_is_refused_before_any_work_is_recorded():

@@ -17,7 +17,9 @@ namespace {
 constexpr int64_t kMostChosenParts = 4, kMostParts = 64;
 // A split must save this many percent of the step's memory for each percent of time that it adds.
 constexpr double kLeastSavingPerWork = 5;
-constexpr double kMostAddedWork = 0.06;
+// People freeze most of a model's weights to save memory, so such a step may pay more for that.
+constexpr double kMostAddedWork = 0.01, kMostAddedWorkIfFrozen = 0.06;
+constexpr double kMostTrainedShareIfFrozen = 0.1;
 constexpr int64_t kLeastSavedBytes = int64_t{32} << 20;
 
 // Decides which nodes run for each part, and builds that graph.
@@ -42,13 +44,21 @@ class BatchSplitter {
     return splits;
   }
 
-  // The time that the further parts add, as a share of the matmuls' time.
-  double added_work(const Target& target) const {
+  struct Cost {
+    double added_work;  // The time that the further parts add, as a share of the matmuls' time.
+    bool is_mostly_frozen;
+
+    bool is_low() const {
+      return added_work <= (is_mostly_frozen ? kMostAddedWorkIfFrozen : kMostAddedWork);
+    }
+  };
+
+  Cost cost(const Target& target) const {
     // These costs are in multiply-adds of one core. Cores share the memory's bandwidth.
     const double sharing = std::max(1.0, target.threads / 4.0);
     const double per_weight = 12 * sharing, per_sum = 48 * sharing;
     const double per_kernel = 2e5 * target.threads;
-    double work = 1, added = 0;
+    double work = 1, kernels = 0, weights = 0, sums = 0;
     for (NodeId node = 0; node < graph_.node_count(); ++node) {
       const auto* layer = graph_.op(node).as<OutputLayer>();
       if (nodes_[node].turn != Turn::kEachPart ||
@@ -58,16 +68,19 @@ class BatchSplitter {
       const Type &a = graph_.type(graph_.inputs(node)[0]), &b = graph_.type(graph_.inputs(node)[1]);
       const double passes = layer != nullptr && layer->has_backward() ? 2 : 1;
       work += passes * static_cast<double>(a.shape[0] * b.numel()) / speedup(a.dtype, target);
-      added += per_kernel;
+      ++kernels;
       if (nodes_[node].split.inputs[1] == Split::kWhole)
-        added += passes * per_weight * static_cast<double>(b.numel());
+        weights += passes * static_cast<double>(b.numel());
       for (const ValueId result : graph_.results(node)) {
         if (axes_[result] == Split::kSummed &&
             (layer == nullptr || graph_.type(result).numel() == b.numel()))
-          added += per_sum * static_cast<double>(graph_.type(result).numel());
+          sums += static_cast<double>(graph_.type(result).numel());
       }
     }
-    return static_cast<double>(parts_ - 1) * added / work;
+    const double each_part = kernels * per_kernel + weights * per_weight + sums * per_sum;
+    // Each weight is read in both passes.
+    return {static_cast<double>(parts_ - 1) * each_part / work,
+            sums <= kMostTrainedShareIfFrozen * weights / 2};
   }
 
   Graph rewrite() {
@@ -220,12 +233,12 @@ std::optional<Graph> in_cheap_parts(const Plan& plan, int64_t batch_size) {
   for (int64_t parts = kMostChosenParts; parts > 1; --parts) {
     if (batch_size % parts != 0) continue;
     BatchSplitter splitter(plan.graph, parts);
-    const double added_work = splitter.added_work(plan.target);
-    if (!splitter.is_possible() || added_work > kMostAddedWork) continue;
+    const BatchSplitter::Cost cost = splitter.cost(plan.target);
+    if (!splitter.is_possible() || !cost.is_low()) continue;
     Graph graph = splitter.rewrite();
     const int64_t saved_bytes = whole_bytes - Lifetimes(graph).peak().bytes;
     if (saved_bytes < std::max(kLeastSavedBytes, whole_bytes / 4)) break;
-    if (static_cast<double>(saved_bytes) / step_bytes >= kLeastSavingPerWork * added_work)
+    if (static_cast<double>(saved_bytes) / step_bytes >= kLeastSavingPerWork * cost.added_work)
       return graph;
   }
   return std::nullopt;
