@@ -58,7 +58,7 @@ class BatchSplitter {
     const double sharing = std::max(1.0, target.threads / 4.0);
     const double per_weight = 12 * sharing, per_sum = 48 * sharing;
     const double per_kernel = 2e5 * target.threads;
-    double work = 1, kernels = 0, weights = 0, sums = 0;
+    double work = 1, kernels = 0, weights = 0, rounded_weights = 0, sums = 0;
     for (NodeId node = 0; node < graph_.node_count(); ++node) {
       const auto* layer = graph_.op(node).as<OutputLayer>();
       if (nodes_[node].turn != Turn::kEachPart ||
@@ -69,15 +69,19 @@ class BatchSplitter {
       const double passes = layer != nullptr && layer->has_backward() ? 2 : 1;
       work += passes * static_cast<double>(a.shape[0] * b.numel()) / speedup(a.dtype, target);
       ++kernels;
-      if (nodes_[node].split.inputs[1] == Split::kWhole)
+      if (nodes_[node].split.inputs[1] == Split::kWhole) {
         weights += passes * static_cast<double>(b.numel());
+        // Under autocast, packing also rounds them, which takes as long again.
+        if (a.dtype != b.dtype) rounded_weights += passes * static_cast<double>(b.numel());
+      }
       for (const ValueId result : graph_.results(node)) {
         if (axes_[result] == Split::kSummed &&
             (layer == nullptr || graph_.type(result).numel() == b.numel()))
           sums += static_cast<double>(graph_.type(result).numel());
       }
     }
-    const double each_part = kernels * per_kernel + weights * per_weight + sums * per_sum;
+    const double each_part =
+        kernels * per_kernel + (weights + rounded_weights) * per_weight + sums * per_sum;
     // Each weight is read in both passes.
     return {static_cast<double>(parts_ - 1) * each_part / work,
             sums <= kMostTrainedShareIfFrozen * weights / 2};
