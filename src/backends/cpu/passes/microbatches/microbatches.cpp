@@ -71,7 +71,7 @@ class BatchSplitter {
       ++kernels;
       if (nodes_[node].split.inputs[1] == Split::kWhole) {
         weights += passes * static_cast<double>(b.numel());
-        // Under autocast, packing also rounds them, which takes as long again.
+        // Under autocast, packing also rounds them, which takes twice as long as the rest.
         if (a.dtype != b.dtype) rounded_weights += passes * static_cast<double>(b.numel());
       }
       for (const ValueId result : graph_.results(node)) {
@@ -81,7 +81,7 @@ class BatchSplitter {
       }
     }
     const double each_part =
-        kernels * per_kernel + (weights + rounded_weights) * per_weight + sums * per_sum;
+        kernels * per_kernel + (weights + 2 * rounded_weights) * per_weight + sums * per_sum;
     // Each weight is read in both passes.
     return {static_cast<double>(parts_ - 1) * each_part / work,
             sums <= kMostTrainedShareIfFrozen * weights / 2};
