@@ -59,9 +59,11 @@ class Scheduler {
         readers_[value].push_back(index);
       }
     }
-    if (frees_early) adjust_recorded_order(first_after_starts != 0);
-    if (frees_early) find_wave_members();
-    if (frees_early) advance_late_producers();
+    if (frees_early) {
+      adjust_recorded_order(first_after_starts != 0);
+      find_wave_members();
+      advance_late_producers();
+    }
     for (ValueId value = 0; value < plan.graph.value_count(); ++value) credit_last_reader(value);
   }
 
@@ -90,7 +92,7 @@ class Scheduler {
  private:
   struct State {
     NodeId recorded_at = 0;
-    NodeId due_at = 0;  // Its position in the order, which may follow its first reader's.
+    NodeId due_at = 0;  // Its position in the order, which may be moved to its first reader's.
     int64_t gain = 0;   // Bytes freed less bytes taken, were it to run now.
     int missing = 0;
     bool is_update = false;  // It writes an output that may overwrite an input.

@@ -173,9 +173,7 @@ def collective_broadcast(
     if root_ordinal not in members:
         raise ValueError(f"root_ordinal {root_ordinal} is not in this replica's group, {members}")
     values = primitives.broadcast("collective_broadcast", tensors, members, root_ordinal)
-    if replicas.ordinal() == root_ordinal:
-        primitives.take_own_broadcast(tensors, values)
-    else:
+    if replicas.ordinal() != root_ordinal:
         overwrite(tensors, values)
 
 

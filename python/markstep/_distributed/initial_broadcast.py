@@ -77,10 +77,7 @@ def _broadcast(tensors: Sequence[Tensor], members: Sequence[int]) -> list[tuple[
     weights = [_without_repeats(each.data) for each in tensors]
     device = _own_device()
     values = primitives.broadcast(_NAME, [each.to(device) for each in weights], members, members[0])
-    if replicas.ordinal() != members[0]:
-        return list(zip(weights, values, strict=True))
-    primitives.take_own_broadcast(weights, values)
-    return []
+    return [] if replicas.ordinal() == members[0] else list(zip(weights, values, strict=True))
 
 
 def _write(writes: Sequence[tuple[Tensor, Tensor]]) -> None:

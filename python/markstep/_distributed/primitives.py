@@ -46,10 +46,13 @@ def reduce(
 def broadcast(
     name: str, tensors: Sequence[Tensor], members: Sequence[int], root: int
 ) -> list[Tensor]:
-    return _record("broadcast", f"{name}(from {root})", tensors, members, root=root)
+    values = _record("broadcast", f"{name}(from {root})", tensors, members, root=root)
+    if replicas.ordinal() == root:
+        _take_own_broadcast(tensors, values)
+    return values
 
 
-def take_own_broadcast(tensors: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+def _take_own_broadcast(tensors: Sequence[Tensor], values: Sequence[Tensor]) -> None:
     """Gives the root's tensors the memory layout in which the other replicas receive them.
 
     A sum follows its operand's layout. With two layouts, the replicas would round a norm of their

@@ -75,10 +75,7 @@ class ProcessGroupXla(_ProcessGroup):  # type: ignore[misc]
     def broadcast(self, tensors: Any, opts: Any = None, timeout: Any = None, root: int = 0) -> Any:
         tensors, root = _listed(tensors), _root(opts, root)
         values = primitives.broadcast("broadcast", tensors, self._members, self._members[root])
-        if self.rank() != root:
-            return _done(tensors, values)
-        primitives.take_own_broadcast(tensors, values)
-        return _done(tensors, None)
+        return _done(tensors, None if self.rank() == root else values)
 
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None, timeout: Any = None) -> Any:
         if isinstance(inputs, Tensor):

@@ -128,7 +128,7 @@ class CpuBackend final : public Backend {
  public:
   CompileOptions options() const override {
     return {host_threads(), environment::kSkip.value(), wants_highest_precision(),
-            text("{} {}", environment::kMemoryBudget.value(), asked_microbatches())};
+            environment::kMemoryBudget.value() + ' ' + environment::kMicrobatches.value()};
   }
 
   std::shared_ptr<const Program> compile(const Graph& graph,

@@ -34,6 +34,7 @@ class SplitFinder {
 
  private:
   size_t input_count() const { return graph_.inputs(node_).size(); }
+  size_t result_count() const { return graph_.results(node_).last - graph_.result(node_); }
   const Dims& input(size_t index) const { return graph_.type(graph_.inputs(node_)[index]).shape; }
   const Dims& result() const { return graph_.type(graph_.result(node_)).shape; }
 
@@ -87,8 +88,7 @@ class SplitFinder {
     } else if (const auto* sum = op_.as<Sum>()) {
       add_of_first_input(has(sum->axes) ? Split::kSummed : axis, axis);
     } else if (op_.is(kReduction)) {
-      const size_t results = op_.as<Reduce>() != nullptr ? 1 : 2;
-      add(Dims(results, axis), [&](size_t /*index*/) { return axis; });
+      add(Dims(result_count(), axis), [&](size_t /*index*/) { return axis; });
     } else if (op_.as<Matmul>() != nullptr) {
       if (result().rank() == 3 && axis == 0) add_aligned();
     }
@@ -117,7 +117,7 @@ class SplitFinder {
 
   void add_output_layer() {
     const OutputLayer& layer = *op_.as<OutputLayer>();
-    Dims results(OutputLayer::kBiasGrad + 1, Split::kSummed);
+    Dims results(result_count(), Split::kSummed);
     results[OutputLayer::kLogProbabilities] = 0;
     if (layer.has_x_grad) results[OutputLayer::kXGrad] = 0;
     add(results, [&](size_t index) {
@@ -129,7 +129,7 @@ class SplitFinder {
   // Dropout's draws depend on a sample's place in the batch.
   void add_attention(const AttentionOptions& how) {
     if (how.has_dropout) return;
-    add(Dims(op_.as<Attention>() != nullptr ? 2 : 3, 0),
+    add(Dims(result_count(), 0),
         [&](size_t index) { return input(index).rank() == 0 ? Split::kWhole : 0; });
   }
 
