@@ -124,11 +124,11 @@ def _should_hide_from(framework: str | None) -> bool:
         return False
     if is_plain_script():
         # Lightning takes the device only where the script tells it to.
-        return framework != "lightning_utilities" or _sees_gpu()
-    return not sys.modules.keys() & {"torch_xla", "markstep._api"} and _sees_gpu()
+        return framework != "lightning_utilities" or sees_gpu()
+    return not sys.modules.keys() & {"torch_xla", "markstep._api"} and sees_gpu()
 
 
-def _sees_gpu() -> bool:
+def sees_gpu() -> bool:
     """Whether a GPU is visible. It asks PyTorch only if the script has imported it.
 
     Importing PyTorch for the script would be slow, and might come before the script has set it up.

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
+from _markstep_frameworks import sees_gpu
 from markstep._distributed import replicas
 from markstep._runtime import rng
 from markstep._runtime.device_type import device_type
@@ -33,7 +34,7 @@ def _is_the_default_accelerator() -> bool:
 
     Code that was written for CUDA takes them from its tensors, to save and replay random states.
     """
-    return device_type() == "CUDA" or torch.cuda.device_count() + torch.xpu.device_count() == 0
+    return device_type() == "CUDA" or not sees_gpu()
 
 
 def seed_devices(seed: int) -> None:
