@@ -21,6 +21,7 @@ def install() -> None:
         distributed,
         fake_tensors,
         global_settings,
+        guard_text,
         numpy_arrays,
         seeding,
         serialization,
@@ -48,6 +49,7 @@ def install() -> None:
     checkpointing.install()
     cuda_autocast.install()
     fake_tensors.install()
+    guard_text.install()
     default_backend.install()
     distributed.install()
     device_mesh.install()

@@ -44,8 +44,10 @@ def _link(storage: UntypedStorage, host: UntypedStorage) -> None:
 
 
 def _share_untyped(original: Callable[..., Any], storage: UntypedStorage) -> Any:
+    if not is_on_device(storage):
+        return original(storage)
     _share(storage, torch.uint8)
-    return original(storage)
+    return storage
 
 
 def _share_typed(original: Callable[..., Any], storage: TypedStorage) -> Any:

@@ -18,12 +18,16 @@ at::Tensor group_norm_in_order(const at::Tensor& input, int64_t groups,
     return at::compositeimplicitautograd::group_norm(image, groups, weight, bias, epsilon,
                                                      allows_cudnn);
   };
-  if (!are_plain(input)) return normalised(input);
+  // PyTorch's `vmap` knows no other format. Modes and subclasses, as in `torch.compile`, do.
+  constexpr c10::DispatchKeySet kTransforms(
+      {c10::DispatchKey::FuncTorchBatched, c10::DispatchKey::FuncTorchGradWrapper});
+  if (input.is_nested() || input.key_set().has_any(kTransforms)) return normalised(input);
   const c10::MemoryFormat format = input.suggest_memory_format();
   if (format == c10::MemoryFormat::Contiguous) return normalised(input);
   // Going back through the flattening makes the gradient channels-last too.
   const at::Tensor pixels = input.movedim(1, -1);
-  return normalised(pixels.flatten().view(pixels.sizes()).movedim(-1, 1)).contiguous(format);
+  const at::Tensor image = pixels.flatten(1).view_symint(pixels.sym_sizes()).movedim(-1, 1);
+  return normalised(image).contiguous(format);
 }
 
 }  // namespace

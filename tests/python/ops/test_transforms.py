@@ -213,6 +213,16 @@ def test_gives_eagers_results(layer, transform):
     assert_same(run(TRANSFORMS[transform], "xla"), want, 1e-4, strides=False)
 
 
+@pytest.mark.parametrize("transform", ["mode", "make-fx", "selective-checkpoint", "subclass"])
+def test_group_norm_keeps_an_image_channels_last(transform):
+    def run(device):
+        torch.manual_seed(0)
+        layer, x = LAYERS["group-norm"]().to(device), torch.randn(SHAPE).to(device)
+        return TRANSFORMS[transform](layer, x)[0]
+
+    assert_same(run("xla"), run("cpu"), 1e-4)
+
+
 def test_a_traced_convolution_runs_on_our_kernels(device):
     x = torch.randn(SHAPE).to(device)
     module = trace(LAYERS["conv"]().to(device), x)

@@ -17,7 +17,11 @@ struct Float64Gradients {
   static Support support(const LayerNormGrads& op, InputTypes inputs, const Target& /*target*/) {
     return if_float64(inputs, op.has_mean && op.has_weight);
   }
-  static Support support(const auto& /*op*/, InputTypes inputs, const Target& /*target*/) {
+  // The kernel of an older PyTorch gives no gradient for a weight that is absent.
+  static Support support(const GroupNormGrads& op, InputTypes inputs, const Target& /*target*/) {
+    return if_float64(inputs, op.has_weight);
+  }
+  static Support support(const SoftmaxGrad& /*op*/, InputTypes inputs, const Target& /*target*/) {
     return if_float64(inputs);
   }
 
