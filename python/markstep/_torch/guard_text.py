@@ -20,6 +20,6 @@ def install() -> None:
 
 
 def _describe(original: Callable[..., str], tensor: Tensor, **options: Any) -> str:
-    if CompileContext.try_get() is not None and tensor.is_xla:
+    if CompileContext.try_get() is not None and tensor.device.type == "xla":
         return f"tensor(..., device='{tensor.device}', dtype={tensor.dtype})"
     return original(tensor, **options)
