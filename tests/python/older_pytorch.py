@@ -17,7 +17,6 @@ REASONS = {
     r"test_unary\[clamp-widely\]": "limits that the dtype cannot hold are left to its kernel",
     r"\[put-nothing-contiguous\]": "a write to no rows is left to its kernel",
     r"only_cuda_takes.*\[__rmod__\]": "its samples for CUDA divide integers by zero",
-    r"only_cuda_takes.*\[nan(sum|mean)\]": "its refusal of complex32 is not the kind that we widen",
     r"\[resize-one-picture-contiguous\]": "it gives a batch of one resized image another stride",
 }
 

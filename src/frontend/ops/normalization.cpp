@@ -127,6 +127,14 @@ Outcome lower_group_norm(Call& call, const Tensor& input, const NormParameter& w
   return give(output, saved_mean, contiguous(cast(rstd, *dtype)));
 }
 
+// In float64 the gradients run on ATen's kernel, which in PyTorch 2.11 needs a weight.
+Value weight_or_ones(Call& call, const NormParameter& weight, const Tensor& input) {
+  if (weight) return along_channels(weight, input);
+  Dims shape(input.rank(), 1);
+  shape[1] = input.shape()[1];
+  return broadcast(constant(call.graph(), input.dtype(), 1), shape);
+}
+
 Outcome lower_group_norm_backward(Call& call, const AnyTensor& gradient, const AnyTensor& input,
                                   const AnyTensor& mean, const AnyTensor& rstd,
                                   const NormParameter& weight, int64_t samples, int64_t channels,
@@ -137,11 +145,11 @@ Outcome lower_group_norm_backward(Call& call, const AnyTensor& gradient, const A
       !has_type(mean, *dtype, {samples, groups}) || !has_type(rstd, *dtype, mean.shape())) {
     return kDecline;
   }
-  const Values grads = input.is_empty()
-                           ? zero_gradients(call, input, {channels})
-                           : emit_all(GroupNormGrads{weight.has_value()},
-                                      present({gradient.value(), input.value(), mean.value(),
-                                               rstd.value(), along_channels(weight, input)}));
+  const Values grads =
+      input.is_empty()
+          ? zero_gradients(call, input, {channels})
+          : emit_all(GroupNormGrads{}, {gradient.value(), input.value(), mean.value(), rstd.value(),
+                                        weight_or_ones(call, weight, input)});
   return wanted_gradients(wanted, in_format(grads[0], input.suggests_channels_last()), grads,
                           *dtype, {channels});
 }

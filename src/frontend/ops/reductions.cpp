@@ -45,9 +45,10 @@ Outcome lower_nansum(Call& call, const Tensor& self, const std::optional<Dims>& 
   if (!is_floating(real_dtype(self.dtype()))) return lower_sum(call, self, dims, keeps_axes, asked);
   const auto over = ReducedAxes::of(self, dims, keeps_axes);
   const DType dtype = asked.value_or(self.dtype());
-  if (!over || !is_floating(real_dtype(dtype)) || !eager_can_add(dtype)) return kDecline;
+  if (!over || !is_floating(real_dtype(dtype)) || !is_arithmetic(dtype)) return kDecline;
   const Value x = self.value();
-  return give(over->result(sum_as(dtype, where(is_nan(x), 0, x), over->axes)));
+  const Value terms = cast(where(is_nan(x), 0, x), dtype);
+  return give(over->result(sum_as(opmath_dtype(dtype), terms, over->axes), dtype));
 }
 
 Outcome lower_mean(Call& /*call*/, const Tensor& self, const std::optional<Dims>& dims,

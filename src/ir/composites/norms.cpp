@@ -129,11 +129,11 @@ Values LayerNormGrads::decompose(const Values& in) const {
   return {mul_add(standardized(), slope, centered) * rstd, weight_grad, bias_grad};
 }
 
-Values GroupNormGrads::decompose(const Values& in) const {
+Values GroupNormGrads::decompose(const Values& in) {
   OpmathInputs inputs(in);
   const Value grad = inputs.next(), x = inputs.next();
   const Value mean = for_each_channel(inputs.next(), x.shape()),
-              rstd = for_each_channel(inputs.next(), x.shape()), weight = inputs.next(has_weight);
+              rstd = for_each_channel(inputs.next(), x.shape()), weight = inputs.next();
   const int64_t groups = in[2].shape()[1];
   const Dims positions = axes_from(2, x.rank());
 
@@ -142,12 +142,12 @@ Values GroupNormGrads::decompose(const Values& in) const {
   const Value weight_grads = sum(grad * (x - mean), positions) * rstd;
   const int64_t group_size = x.type().numel() / in[2].type().numel();
   const auto weighted_group_mean = [&](Value sums) {
-    const Value total = sum(split_into_groups(weight ? sums * weight : sums, groups), {2});
+    const Value total = sum(split_into_groups(sums * weight, groups), {2});
     return for_each_channel(total / static_cast<double>(group_size), x.shape());
   };
   const Value slope = -weighted_group_mean(weight_grads) * square(rstd);
   const Value shift = -weighted_group_mean(bias_grads) * rstd;
-  const Value scaled = mul_add(grad, weight ? rstd * weight : rstd, shift);
+  const Value scaled = mul_add(grad, rstd * weight, shift);
   return {mul_add(x - mean, slope, scaled), sum(weight_grads, {0}), sum(bias_grads, {0})};
 }
 

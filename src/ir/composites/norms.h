@@ -93,15 +93,14 @@ struct LayerNormGrads {
   Values decompose(const Values& in) const;
 };
 
-// (gradient, x [N,C,...], mean [N,groups], rstd [N,groups], weight?)
+// (gradient, x [N,C,...], mean [N,groups], rstd [N,groups], weight)
 struct GroupNormGrads {
   static constexpr std::string_view kName = "group_norm_grads";
   static constexpr Trait kTraits = kNoTraits;
-  bool has_weight;
 
-  auto attrs() const { return std::tie(has_weight); }
+  static auto attrs() { return std::tuple(); }
   static Types infer(InputTypes in) { return BatchNormGrads::infer(in); }
-  Values decompose(const Values& in) const;
+  static Values decompose(const Values& in);
 };
 
 Dims axes_from(int64_t first, int64_t rank);

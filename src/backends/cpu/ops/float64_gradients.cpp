@@ -17,9 +17,9 @@ struct Float64Gradients {
   static Support support(const LayerNormGrads& op, InputTypes inputs, const Target& /*target*/) {
     return if_float64(inputs, op.has_mean && op.has_weight);
   }
-  // The kernel of an older PyTorch gives no gradient for a weight that is absent.
-  static Support support(const GroupNormGrads& op, InputTypes inputs, const Target& /*target*/) {
-    return if_float64(inputs, op.has_weight);
+  static Support support(const GroupNormGrads& /*op*/, InputTypes inputs,
+                         const Target& /*target*/) {
+    return if_float64(inputs);
   }
   static Support support(const SoftmaxGrad& /*op*/, InputTypes inputs, const Target& /*target*/) {
     return if_float64(inputs);
@@ -56,11 +56,11 @@ struct Float64Gradients {
                        {result_tensor(0), result_tensor(1), result_tensor(2)});
   }
 
-  static Kernel kernel(const GroupNormGrads& op, const Site& site) {
+  static Kernel kernel(const GroupNormGrads& /*op*/, const Site& site) {
     const Dims& shape = site.type(1).shape;
     return aten_kernel(site, "native_group_norm_backward",
                        {input_tensor(0), input_tensor(1), input_tensor(2), input_tensor(3),
-                        channel_weight(op.has_weight, site), shape[0], shape[1],
+                        by_channel(input_tensor(4), site), shape[0], shape[1],
                         product(std::span(shape).subspan(2)), site.type(2).shape[1], all_wanted()},
                        channel_results(site));
   }
