@@ -17,8 +17,8 @@ TITLES = {
     "mlp": "MLP",
 }
 HEADER = (
-    "| Model | Input | Step, ms | Over the best peer | That peer | First three steps, s (eager's) "
-    "| MiB (leanest peer's; eager's) |\n" + "|---" * 7 + "|"
+    "| Model | Input | Step, ms | Speedup | Baseline | First three steps, s (eager) "
+    "| MiB (baseline) |\n" + "|---" * 7 + "|"
 )
 
 
@@ -38,7 +38,7 @@ def race(model, seconds):
         f"{speed:.2f}x",
         best.value,
         f"{sum(ours.ready.warm_up_seconds):.2f} ({sum(eager.ready.warm_up_seconds):.2f})",
-        f"{ours.added_mib} ({leanest}; {eager.added_mib})",
+        f"{ours.added_mib} ({leanest})",
     )
     return speed, f"| {' | '.join(cells)} |"
 
@@ -49,7 +49,7 @@ def draw(speeds, path):
     figure, axes = plt.subplots(figsize=(7, 0.7 + 0.35 * len(names)), layout="constrained")
     axes.bar_label(axes.barh(names, ratios, color="#2a6f97"), fmt="%.1fx", padding=3)
     axes.axvline(1, color="black", linewidth=0.8, linestyle=":")
-    axes.set_xlabel("Training speed over the best of eager, channels-last and torch.compile")
+    axes.set_xlabel("Training speed over the best of eager, tuned eager and torch.compile")
     axes.margins(x=0.08)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, format="svg", metadata={"Date": None, "Creator": None})

@@ -103,7 +103,7 @@ def compare(
     seconds: float,
     thread_count: int | None = None,
 ) -> dict[Engine, Outcome]:
-    """Times the model's step on every engine that suits it, for about `seconds` each."""
+    """Times the model's step on every engine, for about `seconds` each."""
     with contextlib.ExitStack() as processes:
 
         def start(engine: Engine) -> _Worker:
@@ -112,9 +112,7 @@ def compare(
 
         # One at a time, since the first steps are timed too. Eager goes first, to vet the flags.
         eager = start(Engine.EAGER)
-        engines = [Engine.MARKSTEP]
-        if len(eager.outcome.ready.input_shape) == 4:
-            engines.append(Engine.CHANNELS_LAST)
+        engines = [Engine.MARKSTEP, Engine.TUNED]
         if with_compile:
             engines.append(Engine.COMPILE)
         workers = [eager]

@@ -16,7 +16,7 @@ WARM_UP_STEPS = 3
 class Engine(enum.Enum):
     MARKSTEP = "markstep"
     EAGER = "eager"
-    CHANNELS_LAST = "eager channels-last"
+    TUNED = "tuned eager"
     COMPILE = "torch.compile"
 
 

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -50,6 +52,14 @@ class Step:
 
     def _wait(self) -> None:
         """An eager step leaves nothing running."""
+
+
+class TunedStep(Step):
+    """An eager step with channels-last images and a fused optimizer."""
+
+    def __init__(self, workload: Workload) -> None:
+        fused = replace(workload, make_optimizer=partial(workload.make_optimizer, fused=True))
+        super().__init__(fused, torch.device("cpu"), channels_last=True)
 
 
 class CompiledStep(Step):

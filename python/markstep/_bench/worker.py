@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import IO
 
 import torch
+import torch._dynamo  # Every optimizer imports it, and its size is no part of a step's memory.
 
 from markstep._bench import workloads
 from markstep._bench.protocol import WARM_UP_STEPS, Engine, Job, Measurement, Ready, receive, send
-from markstep._bench.steps import CompiledStep, Step
+from markstep._bench.steps import CompiledStep, Step, TunedStep
 from markstep._support.errors import CommandError
 
 
@@ -28,7 +29,9 @@ def _make_step(engine: Engine, workload: workloads.Workload) -> Step:
         return LazyStep(workload)
     if engine is Engine.COMPILE:
         return CompiledStep(workload)
-    return Step(workload, torch.device("cpu"), channels_last=engine is Engine.CHANNELS_LAST)
+    if engine is Engine.TUNED:
+        return TunedStep(workload)
+    return Step(workload, torch.device("cpu"), channels_last=False)
 
 
 def _warm_up(job: Job) -> tuple[Step, Ready]:

@@ -19,9 +19,18 @@ def test_image_model_runs_on_three_engines(capsys):
     assert main(["bench", "mnist", "--batch-size", "4", "--seconds", "0.01"]) == 0
     title, _, *rows, compiles, verdict = capsys.readouterr().out.splitlines()
     assert title.startswith("mnist: input 4x1x28x28, SGD")
-    assert [row.split("  ")[0] for row in rows] == ["markstep", "eager", "eager channels-last"]
+    assert [row.split("  ")[0] for row in rows] == ["markstep", "eager", "tuned eager"]
     assert compiles.startswith("markstep compile time")
     assert "fastest baseline" in verdict
+
+
+def test_tuned_eager_has_channels_last_and_a_fused_optimizer():
+    workload = workloads.build("mnist", 2, None)
+    step = worker._make_step(Engine.TUNED, workload)
+    assert step.optimizer.defaults["fused"]
+    filters = [each for each in workload.model.parameters() if each.dim() == 4]
+    assert all(each.is_contiguous(memory_format=torch.channels_last) for each in filters)
+    assert not filters[-1].is_contiguous()
 
 
 def test_kernel_table_names_each_kernel_with_its_shapes():
