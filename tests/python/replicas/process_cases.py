@@ -5,6 +5,7 @@ as a JSON object by the cases' names.
 """
 
 import ctypes
+import gc
 import json
 import os
 import signal
@@ -161,6 +162,10 @@ def uneven_run(rank, backend, device, options):
             raise
     state = {name: each.cpu() for name, each in model.state_dict().items()}
     dist.barrier()
+    # If DDP were the last to hold a Gloo group, PyTorch 2.11 could deadlock: it would keep the GIL
+    # while it waits for Gloo's threads, which need the GIL to free their tensors.
+    del model
+    gc.collect()
     dist.destroy_process_group()
     return state, stopped
 
