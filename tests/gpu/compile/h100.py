@@ -1,6 +1,7 @@
 """Compiles steps for an H100 with the CUDA plugin and no GPU, and reads the optimized programs."""
 
 import importlib.util
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,7 +50,7 @@ MESSAGES = message_classes(
         "Module": ["3 Computation[] computations", "8 Aliases input_output_alias"],
         "Aliases": ["1 Alias[] entries"],
         "Alias": ["2 int64 parameter_number"],
-        "Computation": ["2 Instruction[] instructions"],
+        "Computation": ["2 Instruction[] instructions", "5 int64 id"],
         "Instruction": [
             "1 string name",
             "2 string opcode",
@@ -57,18 +58,24 @@ MESSAGES = message_classes(
             "28 string custom_call_target",
             "35 int64 id",
             "36 int64[] operand_ids",
+            "38 int64[] called_computation_ids",
+            "43 bytes backend_config",
         ],
         "Shape": ["2 int32 element_type", "3 int64[] dimensions"],
     }
 )
-ELEMENT_TYPES = {10: "f16", 11: "f32", 12: "f64", 15: "c64", 16: "bf16"}
+ELEMENT_TYPES = {4: "s32", 10: "f16", 11: "f32", 12: "f64", 15: "c64", 16: "bf16"}
 
 
 @dataclass(frozen=True)
 class Product:
-    """A matmul, a convolution or attention."""
+    """A matmul, a convolution or attention.
 
-    target: str  # The library's entry point, or the opcode if XLA writes the kernel itself.
+    Its target is the library's entry point, or the opcode if XLA writes the kernel itself. In a
+    fusion that cuDNN runs, it is the opcode after `__cudnn$`.
+    """
+
+    target: str
     dtype: str
     shapes: tuple
 
@@ -100,13 +107,27 @@ def modules_of(step):
     return list(dict.fromkeys(engine.take_rehearsed_modules()))
 
 
+def cudnn_computations(module):
+    """Returns the ids of the fused computations that cuDNN runs, as a convolution with its bias."""
+    ids = set()
+    for computation in module.computations:
+        for each in computation.instructions:
+            if each.opcode == "fusion":
+                config = json.loads(each.backend_config or "{}").get("fusion_backend_config", {})
+                if config.get("kind") == "__cudnn$fusion":
+                    ids.update(each.called_computation_ids)
+    return ids
+
+
 def compile_module(stablehlo, devices=1):
     topology = {"topology": f"1x1x{devices}", "target_config": TARGET}
     options = compile_options.serialize("cuda", range(devices), "sdy.mesh" in stablehlo)
     hlo, _, aliased, temporary = engine.compile_offline(plugin(), topology, stablehlo, options)
     module = MESSAGES["ModuleWithConfig"].FromString(hlo).module
     products, opcodes = [], set()
+    in_cudnn = cudnn_computations(module)
     for computation in module.computations:
+        library = "__cudnn$" if computation.id in in_cudnn else ""
         shapes = {each.id & 0xFFFFFFFF: each.shape for each in computation.instructions}
         for each in computation.instructions:
             opcodes.add(each.opcode)
@@ -114,5 +135,6 @@ def compile_module(stablehlo, devices=1):
             if target.startswith(("__cublas", "__cudnn", "dot", "convolution")):
                 operands = [shapes[n & 0xFFFFFFFF] for n in each.operand_ids[:2]]
                 sizes = tuple(tuple(operand.dimensions) for operand in operands)
-                products.append(Product(target, ELEMENT_TYPES[operands[0].element_type], sizes))
+                dtype = ELEMENT_TYPES[operands[0].element_type]
+                products.append(Product(library + target, dtype, sizes))
     return Program(products, opcodes, aliased, temporary)

@@ -47,6 +47,17 @@ def test_attention_that_cudnn_cannot_take_is_16_bit_and_draws_only_for_dropout(c
     assert ("xor" in program.opcodes) == bool(chance)
 
 
+def test_only_products_that_a_library_runs_count_as_its_calls():
+    counts = torch.randint(9, (64, 64), dtype=torch.int32).to("xla")
+
+    def layers(image, filters, bias):
+        # No library multiplies int32 matrices, so XLA writes that kernel.
+        return F.conv2d(image, filters, bias) * (counts @ counts)
+
+    program = compiled(layers, (2, 8, 66, 66), (16, 8, 3, 3), (16,))
+    assert calls(program) == {("__cudnn$convolution", "bf16"), ("dot", "s32")}
+
+
 def test_xla_use_bf16_narrows_float32_products(monkeypatch):
     def layers(image, filters, weight):
         return F.conv2d(image, filters) @ weight
